@@ -118,6 +118,11 @@ func (c *Client) Cluster(ctx context.Context) (*heddlev1.GetClusterResponse, err
 	return call(ctx, c.retrier(), c.cluster.GetCluster, &heddlev1.GetClusterRequest{})
 }
 
+// Samples returns the totals of the cluster's nodes over time. The request may be nil.
+func (c *Client) Samples(ctx context.Context, request *heddlev1.ListSamplesRequest) (*heddlev1.ListSamplesResponse, error) {
+	return call(ctx, c.retrier(), c.cluster.ListSamples, clone(request))
+}
+
 // bearer sends requests with the token. Unlike an http.Client, it follows no redirect.
 type bearer struct {
 	transport *http.Transport

@@ -201,9 +201,14 @@ func (c *Client) Jobs(ctx context.Context, request *heddlev1.ListJobsRequest) it
 	return mergedPages(request.GetPageToken(), func(token string) ([]*heddlev1.Job, mergedPage, error) {
 		page := clone(request)
 		page.PageToken = token
-		response, err := call(ctx, c.retrier(), c.jobs.ListJobs, page)
+		response, err := c.JobsPage(ctx, page)
 		return response.GetJobs(), response, err
 	})
+}
+
+// JobsPage returns one page of [Client.Jobs], for a caller that hands the next one's token to somebody else.
+func (c *Client) JobsPage(ctx context.Context, request *heddlev1.ListJobsRequest) (*heddlev1.ListJobsResponse, error) {
+	return call(ctx, c.retrier(), c.jobs.ListJobs, clone(request))
 }
 
 // Tasks lists a job's tasks by rank.
@@ -211,9 +216,14 @@ func (c *Client) Tasks(ctx context.Context, request *heddlev1.ListTasksRequest) 
 	return pages(request.GetPageToken(), func(token string) ([]*heddlev1.Task, string, error) {
 		page := clone(request)
 		page.PageToken = token
-		response, err := call(ctx, c.retrier(), c.jobs.ListTasks, page)
+		response, err := c.TasksPage(ctx, page)
 		return response.GetTasks(), response.GetNextPageToken(), err
 	})
+}
+
+// TasksPage is to [Client.Tasks] what [Client.JobsPage] is to [Client.Jobs].
+func (c *Client) TasksPage(ctx context.Context, request *heddlev1.ListTasksRequest) (*heddlev1.ListTasksResponse, error) {
+	return call(ctx, c.retrier(), c.jobs.ListTasks, request)
 }
 
 // Task returns one task of a job.

@@ -108,7 +108,7 @@ func (a *Agent) open() error {
 	a.findRuntime()
 	spawner, err := keeper.NewSpawner(keeper.Options{
 		Root: a.config.keepersDir(), Logs: a.config.logsDir(),
-		Command: a.config.KeeperCommand, Cgroups: layout, Ephemeral: a.config.Ephemeral, Caches: a.config.caches(),
+		Command: a.config.KeeperCommand, Unit: a.config.KeeperUnit, Cgroups: layout, Ephemeral: a.config.Ephemeral, Caches: a.config.caches(),
 	})
 	if err != nil {
 		return err

@@ -83,7 +83,9 @@ type Config struct {
 	Health health.Settings
 	// KeeperCommand runs keeper.Main on the folder that is appended to it.
 	KeeperCommand []string
-	Log           *slog.Logger
+	// KeeperUnit, if set, is the systemd template that does so instead.
+	KeeperUnit string
+	Log        *slog.Logger
 	// Tracer and Metrics may be nil. A hosted proxy gets them too.
 	Tracer  *telemetry.Tracer
 	Metrics prometheus.Registerer

@@ -48,6 +48,18 @@ func ParseJoinToken(text string) (JoinToken, error) {
 	return JoinToken{}, errors.New("the join token is cut short or damaged; copy it again")
 }
 
+// Expires returns the time that the token says it ends. Only a manager can tell whether that is true.
+func (t JoinToken) Expires() time.Time {
+	_, expires, _ := timesOf(t.Secret)
+	return expires
+}
+
+func timesOf(secret string) (issued, expires time.Time, _ error) {
+	var nanoseconds, seconds int64
+	_, err := fmt.Sscanf(secret, "%d.%d.", &nanoseconds, &seconds)
+	return time.Unix(0, nanoseconds), time.Unix(seconds, 0), err
+}
+
 // TLS returns settings that accept only a manager under the pinned authority.
 func (t JoinToken) TLS() *tls.Config {
 	return &tls.Config{
@@ -78,9 +90,7 @@ func JoinSecret(key []byte, issued, expires time.Time) string {
 // CheckJoinSecret refuses a secret that JoinSecret did not make with key, or that has
 // expired. It returns the time of issue, which the caller holds against revocations.
 func CheckJoinSecret(key []byte, secret string, now time.Time) (time.Time, error) {
-	var nanoseconds, seconds int64
-	_, err := fmt.Sscanf(secret, "%d.%d.", &nanoseconds, &seconds)
-	issued, expires := time.Unix(0, nanoseconds), time.Unix(seconds, 0)
+	issued, expires, err := timesOf(secret)
 	if err != nil || !hmac.Equal([]byte(secret), []byte(JoinSecret(key, issued, expires))) {
 		return time.Time{}, errors.New("the join token is not valid; get a new one with `heddle nodes token`")
 	}

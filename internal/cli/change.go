@@ -10,6 +10,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 )
 
@@ -63,7 +64,7 @@ func (a *app) releaseCommand() *cobra.Command {
 			})(cmd, nil); err != nil {
 				return err
 			}
-			a.note("releasing %s", formatCount(len(ids), "job"))
+			a.note("releasing %s", format.Count(len(ids), "job"))
 			return a.eachJob((*client.Client).ReleaseRestored, a.noteStillHeld)(cmd, ids)
 		}
 		return a.eachJob((*client.Client).Release, a.noteEnded)(cmd, ids)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
 )
 
 const ptyUsage = "give the command a terminal, joined to this one; type ~. at the start of a line to hang up"
@@ -44,7 +45,7 @@ type console struct {
 // The end of ctx does that too, so that a second Ctrl-C can be typed while the task stops.
 func (a *app) openConsole(ctx context.Context) (*console, error) {
 	c := &console{keyboard: a.stdin, fd: -1, notes: a.stderr, interrupts: a.interrupts}
-	if !isTerminal(a.stdin) {
+	if !output.IsTerminal(a.stdin) {
 		return c, nil
 	}
 	raw, err := a.stdin.SyscallConn()

@@ -15,6 +15,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const (
@@ -89,7 +90,7 @@ func within(ctx context.Context, timeout *durationpb.Duration, missed string, wo
 	defer cancel()
 	err := work(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%s within %s", missed, formatDuration(timeout))
+		return fmt.Errorf("%s within %s", missed, format.Duration(timeout))
 	}
 	return err
 }
@@ -155,7 +156,7 @@ func (s subject[State]) follow(ctx context.Context, a *app, name string) error {
 		case a.json:
 			err = encoder.Encode(s.value(state))
 		default:
-			err = a.println(printable(s.line(state)))
+			err = a.println(format.Printable(s.line(state)))
 		}
 		if err != nil {
 			return err

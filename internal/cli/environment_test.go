@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	v1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/gang"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 )
@@ -33,7 +34,7 @@ func TestNothingThatAGangSetsIsInherited(t *testing.T) {
 
 func TestAGangsTaskPassesOnTheUsersOwnSettings(t *testing.T) {
 	env := inherited("HEDDLE_JOB=7", "HEDDLE_LOCAL_RANK=0", "HEDDLE_NODE_COUNT=1", "OMPI_MCA_plm_rsh_agent=heddle rsh", "OMPI_MCA_btl=self,vader", "GLOO_SOCKET_IFNAME=ib0")
-	if got := formatPairs(env); got != "GLOO_SOCKET_IFNAME=ib0,OMPI_MCA_btl=self,vader" {
+	if got := format.Pairs(env); got != "GLOO_SOCKET_IFNAME=ib0,OMPI_MCA_btl=self,vader" {
 		t.Errorf("got %s", got)
 	}
 }

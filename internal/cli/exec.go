@@ -16,6 +16,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 )
 
@@ -195,7 +196,7 @@ func (v *visit) attend(ctx context.Context, guest *client.Guest, input bool) err
 		if err := guest.Stop(ctx); err == nil {
 			close(v.stopped)
 		} else if ctx.Err() == nil {
-			v.out.Note("the command is not stopped: %s", printable(err.Error()))
+			v.out.Note("the command is not stopped: %s", format.Printable(err.Error()))
 		}
 	})()
 	v.console.attach(ctx, 1, guest.ResizeTerminal)
@@ -223,7 +224,7 @@ func (v *visit) attend(ctx context.Context, guest *client.Guest, input bool) err
 		// Whoever reads the output must not take it for whole.
 		return fmt.Errorf("the command succeeded, but some of its output is missing: %w", lost)
 	case lost != nil:
-		v.out.Note("some of the output is missing: %s", printable(lost.Error()))
+		v.out.Note("some of the output is missing: %s", format.Printable(lost.Error()))
 	}
 	return exitCode(end.ExitCode.Value)
 }

@@ -17,6 +17,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const (
@@ -125,7 +126,7 @@ func (f *forwarder) run(ctx context.Context) error {
 	}
 	defer time.AfterFunc(drainTime, cut).Stop()
 	f.work.Wait()
-	f.out.Note("%s", formatOutcome(job))
+	f.out.Note("%s", format.Outcome(job))
 	return nil
 }
 
@@ -134,7 +135,7 @@ func (f *forwarder) announce() error {
 	var lines []string
 	for _, p := range f.ports {
 		items = append(items, map[string]string{"address": p.listener.Addr().String(), "job": f.job, "port": p.target.Port})
-		lines = append(lines, fmt.Sprintf("%s leads to the port %s of job %s", p.listener.Addr(), p.target.Port, printable(f.job)))
+		lines = append(lines, fmt.Sprintf("%s leads to the port %s of job %s", p.listener.Addr(), p.target.Port, format.Printable(f.job)))
 	}
 	if f.json {
 		return f.printJSON(items)
@@ -232,7 +233,7 @@ func pour(to halfCloser, from io.Reader) (readErr, writeErr error) {
 func (f *forwarder) complain(p *forwardedPort, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if text := printable(err.Error()); text != f.trouble || time.Since(f.troubleAt) > repeatAfter {
+	if text := format.Printable(err.Error()); text != f.trouble || time.Since(f.troubleAt) > repeatAfter {
 		f.trouble, f.troubleAt = text, time.Now()
 		f.out.Note("a connection to %s failed: %s", p.listener.Addr(), text)
 	}

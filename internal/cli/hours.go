@@ -12,6 +12,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/suggest"
 )
@@ -98,14 +99,14 @@ func sumUsage(usage iter.Seq2[*heddlev1.Usage, error], by string) iter.Seq2[*hed
 
 func usageCells(u *heddlev1.Usage) []string {
 	var other []string
-	for _, name := range resourceNames(u.Hours) {
-		if !slices.Contains(builtIn, name) {
+	for _, name := range format.ResourceNames(u.Hours) {
+		if !slices.Contains(format.ResourceNames(), name) {
 			other = append(other, name+"="+formatHours(u.Hours[name]))
 		}
 	}
 	return []string{
 		formatHours(u.Hours[resource.CPU]), formatHours(u.Hours[resource.Mem] / (1 << 30)), formatHours(u.Hours[resource.GPU]),
-		strings.Join(other, ","), formatShare(u.RecentShare),
+		strings.Join(other, ","), format.Share(u.RecentShare),
 	}
 }
 

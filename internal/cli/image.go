@@ -5,6 +5,7 @@ import (
 	"regexp"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 	"github.com/heddle-scheduler/heddle/internal/jobspec"
 )
@@ -49,12 +50,12 @@ func runsDocker(text []byte) bool {
 	return bytes.Contains(text, []byte("docker")) && regexp.MustCompile(dockerRun).Match(text)
 }
 
-func describeImage(t table, image *heddlev1.Image) {
-	t.field("image", image.GetReference())
+func describeImage(t *table.Table, image *heddlev1.Image) {
+	t.Field("image", image.GetReference())
 	if image.GetNoEntrypoint() {
-		t.field("entrypoint", "no")
+		t.Field("entrypoint", "no")
 	}
 	for _, m := range image.GetMounts() {
-		t.field("mount", jobfile.FormatMount(m))
+		t.Field("mount", jobfile.FormatMount(m))
 	}
 }

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"golang.org/x/term"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
@@ -129,7 +129,7 @@ func (r *replay) Read(p []byte) (int, error) {
 
 // pump does the reads that nothing can interrupt, so that nothing has to wait for them.
 func pump(ctx context.Context, stdin *os.File, reads chan<- inputRead) {
-	terminal := isTerminal(stdin)
+	terminal := output.IsTerminal(stdin)
 	if terminal {
 		// A read from the background then fails with EIO, where it would stop the process.
 		signal.Ignore(syscall.SIGTTIN)
@@ -138,7 +138,7 @@ func pump(ctx context.Context, stdin *os.File, reads chan<- inputRead) {
 	for ctx.Err() == nil {
 		n, err := stdin.Read(buffer)
 		if terminal && errors.Is(err, syscall.EIO) {
-			if isTerminal(stdin) {
+			if output.IsTerminal(stdin) {
 				time.Sleep(foregroundPoll)
 				continue
 			}
@@ -153,10 +153,4 @@ func pump(ctx context.Context, stdin *os.File, reads chan<- inputRead) {
 			return
 		}
 	}
-}
-
-// isTerminal avoids File.Fd, which can change the mode of a descriptor that other processes share.
-func isTerminal(file *os.File) (terminal bool) {
-	raw, err := file.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) { terminal = term.IsTerminal(int(fd)) }) == nil && terminal
 }

@@ -11,6 +11,9 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 )
 
@@ -37,7 +40,7 @@ func (a *app) jobCommand() *cobra.Command {
 			case a.json:
 				return a.printJSON(jobDetails{response, standby, line})
 			}
-			t := newTable(a.stdout)
+			t := table.New(a.stdout, output.ScreenOf(a.stdout))
 			describeJob(t, response.Job, standby)
 			if response.Spec != nil {
 				describeSpec(t, response.Spec)
@@ -77,93 +80,73 @@ func (d jobDetails) MarshalJSON() ([]byte, error) {
 	return slices.Concat(bytes.TrimSuffix(job, []byte("}")), []byte(","), bytes.TrimPrefix(rest, []byte("{"))), err
 }
 
-// field writes a row unless the value is empty.
-func (t table) field(name, value string) {
-	if value != "" {
-		t.row(name+":", value)
-	}
-}
-
-// fields writes a row for each value, with the name on the first.
-func (t table) fields(name string, values []string) {
-	name += ":"
-	for _, value := range values {
-		t.row(name, value)
-		name = blank
-	}
-}
-
-func describeJob(t table, job *heddlev1.Job, standby *heddlev1.Attempt) {
-	t.field("id", job.Id)
-	t.field("name", job.Name)
-	t.field("kind", job.Kind)
-	t.field("stands in for", job.Origin)
-	t.field("user", job.User)
-	t.field("queue", job.Queue)
-	t.field("priority", formatNonZero(job.Priority))
-	t.field("preemptible", formatYes(job.Preemptible))
-	t.field("revocable", formatYes(job.Revocable))
-	t.field("state", job.State)
-	t.field("held", formatYes(job.Held))
-	t.field("reason", job.Reason)
-	t.field("exit code", formatExit(job.ExitCode))
-	t.field("tasks", formatCounts(job.Counts))
+func describeJob(t *table.Table, job *heddlev1.Job, standby *heddlev1.Attempt) {
+	t.Field("id", job.Id)
+	t.Field("name", job.Name)
+	t.Field("kind", job.Kind)
+	t.Field("stands in for", job.Origin)
+	t.Field("user", job.User)
+	t.Field("queue", job.Queue)
+	t.Field("priority", format.NonZero(job.Priority))
+	t.Field("preemptible", format.Yes(job.Preemptible))
+	t.Field("revocable", format.Yes(job.Revocable))
+	t.Field("state", job.State)
+	t.Field("held", format.Yes(job.Held))
+	t.Field("reason", job.Reason)
+	t.Field("exit code", format.Exit(job.ExitCode))
+	t.Field("tasks", format.Counts(job.Counts))
 	describeHoldings(t, job)
 	describeVersion(t, job, standby)
 	describeMaster(t, job.Master)
-	t.field("submitted", formatTime(job.SubmittedAt))
-	t.field("started", formatTime(job.StartedAt))
-	t.field("finished", formatTime(job.FinishedAt))
-	t.field("elapsed", formatElapsed(job.StartedAt, job.FinishedAt))
+	t.Field("submitted", format.Time(job.SubmittedAt))
+	t.Field("started", format.Time(job.StartedAt))
+	t.Field("finished", format.Time(job.FinishedAt))
+	t.Field("elapsed", format.Elapsed(job.StartedAt, job.FinishedAt))
 }
 
-func describeSpec(t table, spec *heddlev1.JobSpec) {
-	t.field("array", spec.Array)
-	t.field("nodes", formatNonZero(spec.Nodes))
-	t.field("once", formatYes(spec.Once))
-	t.field("ends with", spec.EndsWith)
-	t.field("promote", formatYes(spec.Promote))
-	t.field("require", formatPairs(spec.Require))
-	t.field("same", spec.Same)
-	t.field("time limit", formatDuration(spec.Time))
+func describeSpec(t *table.Table, spec *heddlev1.JobSpec) {
+	t.Field("array", spec.Array)
+	t.Field("nodes", format.NonZero(spec.Nodes))
+	t.Field("once", format.Yes(spec.Once))
+	t.Field("ends with", spec.EndsWith)
+	t.Field("promote", format.Yes(spec.Promote))
+	t.Field("require", format.Pairs(spec.Require))
+	t.Field("same", spec.Same)
+	t.Field("time limit", format.Duration(spec.Time))
 	if spec.Signal != nil {
-		t.field("signal", map[bool]string{true: "guests:"}[spec.Signal.Guests]+spec.Signal.Name+"@"+formatDuration(spec.Signal.Before))
+		t.Field("signal", map[bool]string{true: "guests:"}[spec.Signal.Guests]+spec.Signal.Name+"@"+format.Duration(spec.Signal.Before))
 	}
-	t.field("grace", formatDuration(spec.Grace))
-	t.field("launch timeout", formatDuration(spec.LaunchTimeout))
-	t.field("external", formatYes(spec.External))
-	t.field("idle timeout", formatDuration(spec.IdleTimeout))
-	t.field("notice", formatDuration(spec.Notice))
-	t.field("retries", formatNonZero(spec.Retries))
+	t.Field("grace", format.Duration(spec.Grace))
+	t.Field("launch timeout", format.Duration(spec.LaunchTimeout))
+	t.Field("external", format.Yes(spec.External))
+	t.Field("idle timeout", format.Duration(spec.IdleTimeout))
+	t.Field("notice", format.Duration(spec.Notice))
+	t.Field("retries", format.NonZero(spec.Retries))
 	if spec.NoRequeue {
-		t.field("requeue", "no")
+		t.Field("requeue", "no")
 	}
 	describeServing(t, spec)
-	t.field("after ok", strings.Join(spec.AfterOk, ", "))
-	t.field("after any", strings.Join(spec.AfterAny, ", "))
-	t.field("folder", spec.Chdir)
-	t.field("output", spec.Output)
+	t.Field("after ok", strings.Join(spec.AfterOk, ", "))
+	t.Field("after any", strings.Join(spec.AfterAny, ", "))
+	t.Field("folder", spec.Chdir)
+	t.Field("output", spec.Output)
 	describeImage(t, spec.Image)
 	describeBatch(t, spec)
 	for _, artifact := range spec.Artifacts {
-		t.field("artifact", jobfile.FormatArtifact(artifact))
+		t.Field("artifact", jobfile.FormatArtifact(artifact))
 	}
 	describeEnv(t, "env", spec.Env)
 	for _, group := range spec.Groups {
-		words := slices.Clone(group.Command)
-		for _, word := range group.CommandBytes {
-			words = append(words, string(word))
-		}
-		t.field("group", group.Name)
-		t.field("  count", formatNonZero(group.Count))
-		t.field("  command", formatCommand(words))
-		t.field("  resources", formatResources(group.Resources))
+		t.Field("group", group.Name)
+		t.Field("  count", format.NonZero(group.Count))
+		t.Field("  command", format.GroupCommand(group))
+		t.Field("  resources", format.Resources(group.Resources))
 		describeEnv(t, "  env", group.Env)
 	}
 }
 
-func describeEnv(t table, label string, env map[string]string) {
+func describeEnv(t *table.Table, label string, env map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		t.field(label, name+"="+env[name])
+		t.Field(label, name+"="+env[name])
 	}
 }

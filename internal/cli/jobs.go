@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/suggest"
 )
@@ -22,20 +22,26 @@ func (a *app) jobsCommand() *cobra.Command {
 		Use:     "jobs",
 		Short:   "List your pending and running jobs",
 		Long:    "List your pending and running jobs. CPU is the cores that a job uses, out of those that it holds.",
-		Example: "  heddle jobs --finished --all-users",
+		Example: "  heddle jobs --finished --all-users\n  heddle jobs --state failed --search train",
 		Args:    exactly(),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			empty := "no jobs are pending or running; --finished also lists those that have ended"
-			if request.Finished {
+			if request.State+request.Search+request.Node != "" {
+				empty = "no job matches; --finished and --all-users look among more"
+			} else if request.Finished {
 				empty = "there are no jobs"
 			}
 			return listing[*heddlev1.Job]{
 				header: []string{"ID", "NAME", "USER", "QUEUE", "STATE", "CLASS", "TIME", "CPU", "TASKS", "REASON"},
+				minor:  []string{"CLASS", "CPU", "QUEUE", "USER"},
 				row:    jobRow,
 				empty:  empty,
 			}.print(a, c.Jobs(ctx, request))
 		}),
 	}
+	stateFlag(cmd, &request.State, "jobs")
+	cmd.Flags().StringVar(&request.Search, "search", "", "list only jobs whose name, user or queue has each of these `WORDS`")
+	cmd.Flags().StringVar(&request.Node, "node", "", "list only jobs that hold a part of this `NODE`")
 	cmd.Flags().BoolVar(&request.Finished, "finished", false, "also list jobs that have ended")
 	cmd.Flags().BoolVar(&request.AllUsers, "all-users", false, "also list other users' jobs")
 	return a.withJSON(cmd)
@@ -43,8 +49,8 @@ func (a *app) jobsCommand() *cobra.Command {
 
 func jobRow(j *heddlev1.Job) []string {
 	return []string{
-		j.Id, j.Name, j.User, j.Queue, j.State, jobClass(j), formatElapsed(j.StartedAt, j.FinishedAt),
-		formatUse(resource.CPU, j.Used, j.Allocated), formatTasks(j), formatStanding(j),
+		j.Id, j.Name, j.User, j.Queue, j.State, format.Class(j), format.Elapsed(j.StartedAt, j.FinishedAt),
+		format.Use(resource.CPU, j.Used, j.Allocated), format.Tasks(j), format.Standing(j),
 	}
 }
 
@@ -69,13 +75,17 @@ func (a *app) tasksCommand() *cobra.Command {
 			return l.print(a, c.Tasks(ctx, request))
 		}),
 	}
-	cmd.Flags().Func("state", "list only tasks in this `STATE`: pending, running, succeeded, failed or cancelled", func(text string) error {
-		if request.State = text; !slices.Contains(states, text) {
-			return suggest.Unknown("state", text, states)
+	stateFlag(cmd, &request.State, "tasks")
+	return a.withJSON(cmd)
+}
+
+func stateFlag(cmd *cobra.Command, state *string, what string) {
+	cmd.Flags().Func("state", "list only "+what+" in this `STATE`: pending, running, succeeded, failed or cancelled", func(text string) error {
+		if *state = text; !slices.Contains(format.States, text) {
+			return suggest.Unknown("state", text, format.States)
 		}
 		return nil
 	})
-	return a.withJSON(cmd)
 }
 
 // taskListing has the columns that mean something for a job's kind.
@@ -88,7 +98,7 @@ func taskListing(about *heddlev1.GetJobResponse) listing[*heddlev1.Task] {
 	}
 	lasting := kind == client.KindMaster || kind == client.KindService
 	ported := lasting || len(about.GetSpec().GetPorts()) > 0
-	classed := about.GetJob().GetRevocable() || formatResources(about.GetJob().GetAllocatedRevocable()) != ""
+	classed := about.GetJob().GetRevocable() || format.Resources(about.GetJob().GetAllocatedRevocable()) != ""
 	widen := func(cells []string, class, version, ready, ports string) []string {
 		if ported {
 			cells = slices.Insert(cells, slices.Index(header, "MESSAGE"), ports)
@@ -103,6 +113,7 @@ func taskListing(about *heddlev1.GetJobResponse) listing[*heddlev1.Task] {
 	}
 	return listing[*heddlev1.Task]{
 		header: widen(slices.Clone(header), "CLASS", "VERSION", "READY", "PORTS"),
+		minor:  []string{"GROUP", "CLASS", "CPU-TIME", "PEAK-MEM", "ATTEMPT"},
 		rows: func(task *heddlev1.Task) (rows [][]string) {
 			for _, t := range withStandby(task) {
 				rows = append(rows, widen(taskRow(t), taskClass(about.GetJob(), t), t.Version, formatReady(t), formatPorts(t.Ports)))
@@ -113,15 +124,8 @@ func taskListing(about *heddlev1.GetJobResponse) listing[*heddlev1.Task] {
 }
 
 func taskRow(t *heddlev1.Task) []string {
-	var cpu, mem string
-	if t.CpuSeconds > 0 {
-		cpu = resource.FormatDuration(time.Duration(t.CpuSeconds * float64(time.Second)))
-	}
-	if t.PeakMem > 0 {
-		mem = formatAmount(resource.Mem, t.PeakMem)
-	}
 	return []string{
-		formatInt(t.Rank), cmp.Or(t.Name, t.Group), t.State, t.Node, formatNonZero(t.Attempt), formatExit(t.ExitCode), t.Cause,
-		formatElapsed(t.StartedAt, t.FinishedAt), cpu, mem, t.Message,
+		format.Int(t.Rank), cmp.Or(t.Name, t.Group), t.State, t.Node, format.NonZero(t.Attempt), format.Exit(t.ExitCode), t.Cause,
+		format.Elapsed(t.StartedAt, t.FinishedAt), format.CPUTime(t), format.PeakMem(t), t.Message,
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const (
@@ -153,7 +154,7 @@ func (h *holding) supervise(command []string, fence int64) error {
 		child.Err = nil
 	}
 	if err := child.Start(); err != nil {
-		h.note("cannot run %s: %v", formatCommand(command[:1]), cmp.Or(errors.Unwrap(err), err))
+		h.note("cannot run %s: %v", format.Command(command[:1]), cmp.Or(errors.Unwrap(err), err))
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 			return exitCode(exitNotFound)
 		}
@@ -191,7 +192,7 @@ func (a *app) leaderCommand() *cobra.Command {
 		if l == nil {
 			return ""
 		}
-		return cmp.Or(l.Value, formatInt(l.Rank))
+		return cmp.Or(l.Value, format.Int(l.Rank))
 	}
 	value := func(l *heddlev1.Lock) any {
 		if l == nil {
@@ -210,7 +211,7 @@ func (a *app) leaderCommand() *cobra.Command {
 				case a.json:
 					return a.printJSON(value(l))
 				}
-				return a.println(printable(line(l)))
+				return a.println(format.Printable(line(l)))
 			},
 		}.show(ctx, a, args[0], w)
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func (a *app) loginCommand() *cobra.Command {
@@ -67,7 +68,7 @@ func (a *app) login(ctx context.Context, file string, routers []string) error {
 	if other := os.Getenv("HEDDLE_CONFIG"); other != "" && other != path {
 		a.note("HEDDLE_CONFIG is set, so commands use %s until you unset it", other)
 	}
-	return a.println(printable(fmt.Sprintf("logged in to cluster %s as %s; the configuration is %s", cfg.Cluster, cfg.User, path)))
+	return a.println(format.Printable(fmt.Sprintf("logged in to cluster %s as %s; the configuration is %s", cfg.Cluster, cfg.User, path)))
 }
 
 // tryConfig refuses what the manager refuses. A manager that is out of reach says nothing against the file.

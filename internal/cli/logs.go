@@ -14,6 +14,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const tagUsage = "put the task's rank before each line"
@@ -76,7 +77,7 @@ func (v *logView) show(ctx context.Context, follow bool) error {
 		return fmt.Errorf("job %s is %s's; only they or an admin may read its logs", v.job, response.Job.GetUser())
 	}
 	v.alone = v.rank != nil || hasOneTask(response.Job)
-	if count := int(taskCount(response.Job)); v.rank == nil && count > tasksPerPage {
+	if count := int(format.TaskCount(response.Job)); v.rank == nil && count > tasksPerPage {
 		if v.sparse, err = v.ranksWithOutput(ctx, count/tasksPerCall); err != nil {
 			return err
 		}
@@ -172,7 +173,7 @@ func (v *logView) print(ctx context.Context, job *heddlev1.Job) error {
 			switch code := connect.CodeOf(err); {
 			case err == nil:
 			case code == connect.CodeUnavailable || code == connect.CodeFailedPrecondition || code == connect.CodeNotFound:
-				v.out.Warn("cannot read the log of rank %d on node %s: %s", task.Rank, attempt.Node, printable(err.Error()))
+				v.out.Warn("cannot read the log of rank %d on node %s: %s", task.Rank, attempt.Node, format.Printable(err.Error()))
 				unreachable[attempt.Node], outcome = code == connect.CodeUnavailable, exitCode(1)
 			default:
 				return err
@@ -189,7 +190,7 @@ func (v *logView) print(ctx context.Context, job *heddlev1.Job) error {
 	case expired:
 		v.out.Note("some tasks are left out: %v", v.errExpired())
 	case !printed && outcome == nil:
-		v.out.Note("there is no output; %s", formatOutcome(job))
+		v.out.Note("there is no output; %s", format.Outcome(job))
 	}
 	return outcome
 }

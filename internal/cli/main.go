@@ -13,6 +13,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 	"github.com/heddle-scheduler/heddle/internal/version"
 )
@@ -67,6 +68,9 @@ func (a *app) execute(args []string) (code int) {
 	ctx, stop := a.interrupts.context()
 	defer stop()
 	root := a.rootCommand()
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		a.addCompletion(root)
+	}
 	// Cobra takes nil to mean the process's own arguments.
 	root.SetArgs(append([]string{}, args...))
 	cmd, err := root.ExecuteContextC(ctx)
@@ -120,10 +124,12 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Services and masters:", a.rolloutCommand(), a.rollbackCommand(), a.scaleCommand(), a.restartCommand(), a.resizeCommand())
 	addGroup(root, "Inside a task:", a.barrierCommand(), a.kvCommand(), a.lockCommand(), a.electCommand(), a.leaderCommand(),
 		a.announceCommand(), a.discoverCommand(), a.rshCommand())
-	addGroup(root, "The cluster:", a.nodesCommand(), a.topCommand(), a.queuesCommand(), a.usageCommand(), a.usersCommand(), a.shimsCommand(), a.peersCommand(), a.routersCommand(), a.backupCommand(), a.loginCommand())
+	addGroup(root, "The cluster:", a.uiCommand(), a.nodesCommand(), a.topCommand(), a.queuesCommand(), a.usageCommand(), a.usersCommand(), a.shimsCommand(),
+		a.peersCommand(), a.routersCommand(), a.backupCommand(), a.loginCommand(), a.doctorCommand())
 	addGroup(root, daemonsGroup, a.Commands...)
 	addGroup(root, toolsGroup, a.Tools...)
 	root.AddCommand(a.versionCommand())
+	addOwnCommands(root)
 	return root
 }
 
@@ -161,11 +167,11 @@ func (a *app) connect(options ...client.Option) (*client.Client, error) {
 
 // rideThrough makes a client wait out a manager's restart, and say so.
 func rideThrough(out *output.Merger) client.Option {
-	return client.RideThrough(func(err error) { out.Note("%s; waiting for the manager to come back", printable(err.Error())) })
+	return client.RideThrough(func(err error) { out.Note("%s; waiting for the manager to come back", format.Printable(err.Error())) })
 }
 
-func (a *app) note(format string, args ...any) {
-	fmt.Fprintf(a.stderr, "heddle: %s\n", printable(fmt.Sprintf(format, args...)))
+func (a *app) note(text string, args ...any) {
+	fmt.Fprintf(a.stderr, "heddle: %s\n", format.Printable(fmt.Sprintf(text, args...)))
 }
 
 func (a *app) report(err error) {

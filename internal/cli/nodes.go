@@ -12,6 +12,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
@@ -28,6 +29,7 @@ reservations use, and LENT is what revocable tasks hold of the rest, out of what
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			return listing[*heddlev1.Node]{
 				header: []string{"NAME", "STATE", "TASKS", "CPU-RESERVED", "USED", "LENT", "MEM-RESERVED", "USED", "LENT", "GPU", "OTHER", "LABELS", "REASON"},
+				minor:  []string{"LABELS", "LENT", "OTHER", "USED"},
 				row:    nodeRow,
 				empty:  `there are no nodes; "heddle nodes token" makes a token with which an agent can join`,
 			}.print(a, c.Nodes(ctx, nil))
@@ -42,7 +44,7 @@ func nodeRow(n *heddlev1.Node) []string {
 		if n.Capacity[name] == 0 && n.Allocated[name] == 0 {
 			return ""
 		}
-		return formatAmount(name, n.Allocated[name]) + "/" + formatAmount(name, n.Capacity[name])
+		return format.Amount(name, n.Allocated[name]) + "/" + format.Amount(name, n.Capacity[name])
 	}
 	var other []string
 	for _, name := range slices.Sorted(maps.Keys(n.Capacity)) {
@@ -51,19 +53,11 @@ func nodeRow(n *heddlev1.Node) []string {
 		}
 	}
 	return []string{
-		n.Name, n.State, formatInt(n.Running),
-		use(resource.CPU), formatUsed(resource.CPU, n.Used, n.Allocated), formatPart(resource.CPU, n.Lent, n.Lendable),
-		use(resource.Mem), formatUsed(resource.Mem, n.Used, n.Allocated), formatPart(resource.Mem, n.Lent, n.Lendable),
-		use(resource.GPU), strings.Join(other, ","), formatPairs(n.Labels), withHealth(nodeReason(n), n),
+		n.Name, n.State, format.Int(n.Running),
+		use(resource.CPU), format.Used(resource.CPU, n.Used, n.Allocated), format.Part(resource.CPU, n.Lent, n.Lendable),
+		use(resource.Mem), format.Used(resource.Mem, n.Used, n.Allocated), format.Part(resource.Mem, n.Lent, n.Lendable),
+		use(resource.GPU), strings.Join(other, ","), format.Pairs(n.Labels), format.NodeReason(n),
 	}
-}
-
-// withHealth adds a problem that is not the reason for the node's state, as under an admin's drain.
-func withHealth(reason string, n *heddlev1.Node) string {
-	if strings.Contains(reason, n.HealthProblem) {
-		return reason
-	}
-	return strings.TrimPrefix(reason+"; unhealthy: "+n.HealthProblem, "; ")
 }
 
 func (a *app) printNode(node *heddlev1.Node) error {
@@ -146,7 +140,7 @@ node may have a copy; the manager writes a new one into its folder.`,
 				return err
 			}
 			a.note(`all earlier join tokens are revoked; "heddle nodes token" makes a new one`)
-			return a.println(printable(fmt.Sprintf("node %s is removed", args[0])))
+			return a.println(format.Printable(fmt.Sprintf("node %s is removed", args[0])))
 		}),
 	}
 	cmd.Flags().BoolVar(&request.Force, "force", false, "remove it even if it is connected and runs tasks, which are killed")
@@ -166,7 +160,7 @@ func (a *app) tokenCommand() *cobra.Command {
 				return err
 			}
 			if !a.json {
-				a.note(`the token is good until %s; use it with "heddle agent --join-file FILE"`, formatTime(response.ExpiresAt))
+				a.note(`the token is good until %s; use it with "heddle agent --join-file FILE"`, format.Time(response.ExpiresAt))
 			}
 			a.makeOutputPrivate()
 			return a.printResult(response, response.Token)

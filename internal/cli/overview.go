@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
@@ -47,32 +49,18 @@ func readOverview(ctx context.Context, c *client.Client) (*overview, error) {
 	return o, nil
 }
 
-// totals sums the nodes that are not lost, under the names of a node's fields.
+// totals has the names of a node's fields.
 func (o *overview) totals() map[string]map[string]float64 {
-	sums := map[string]map[string]float64{}
-	for _, field := range []string{"capacity", "allocated", "used", "lendable", "lent", "revocable", "revocable_used"} {
-		sums[field] = map[string]float64{resource.CPU: 0, resource.Mem: 0}
+	n := format.Totals(o.nodes)
+	return map[string]map[string]float64{
+		"capacity": n.Capacity, "allocated": n.Allocated, "used": n.Used, "lendable": n.Lendable,
+		"lent": n.Lent, "revocable": n.Revocable, "revocable_used": n.RevocableUsed,
 	}
-	for _, n := range o.nodes {
-		if n.State == client.NodeLost {
-			continue
-		}
-		for field, amounts := range map[string]map[string]float64{
-			"capacity": n.Capacity, "allocated": n.Allocated, "used": n.Used, "lendable": n.Lendable,
-			"lent": n.Lent, "revocable": n.Revocable, "revocable_used": n.RevocableUsed,
-		} {
-			for name, amount := range amounts {
-				// Amounts are whole thousandths, and their sum should not show a float's error.
-				sums[field][name] = math.Round((sums[field][name]+amount)*resource.Unit) / resource.Unit
-			}
-		}
-	}
-	return sums
 }
 
 // lines returns at most that many lines, or with 0 all. The nodes and the jobs share the room that the totals leave.
-func (o *overview) lines(most int) []string {
-	totals := tableLines(o.totalRows(), 0)
+func (o *overview) lines(screen output.Screen, most int) []string {
+	totals := tableLines(screen, o.totalRows(), 0)
 	nodes, jobs := o.nodeRows(), o.jobRows()
 	nodeLines, jobLines := 0, 0
 	if most > 0 {
@@ -81,9 +69,9 @@ func (o *overview) lines(most int) []string {
 		nodeLines = max(min(len(nodes), max(room/2, room-len(jobs))), leastForATable)
 		jobLines = max(room-nodeLines, leastForATable)
 	}
-	heading := fmt.Sprintf("%s, %s running, %d pending", formatCount(len(o.nodes), "node"), formatCount(len(o.jobs), "job"), o.pending)
-	lines := append([]string{heading}, totals...)
-	for _, part := range [][]string{tableLines(nodes, nodeLines), tableLines(jobs, jobLines)} {
+	heading := fmt.Sprintf("%s, %s running, %d pending", format.Count(len(o.nodes), "node"), format.Count(len(o.jobs), "job"), o.pending)
+	lines := append([]string{output.Cut(heading, screen.Width)}, totals...)
+	for _, part := range [][]string{tableLines(screen, nodes, nodeLines), tableLines(screen, jobs, jobLines)} {
 		if len(part) > 1 {
 			lines = append(append(lines, ""), part...)
 		}
@@ -95,19 +83,21 @@ func (o *overview) lines(most int) []string {
 }
 
 // tableLines aligns a header and its rows in at most that many lines, or with 0 in all that they need.
-func tableLines(rows [][]string, most int) []string {
+func tableLines(screen output.Screen, rows [][]string, most int) []string {
 	var out strings.Builder
 	shown := rows
 	if most > 0 && len(rows) > most {
 		shown = rows[:most-1]
 	}
-	t := newTable(&out)
-	for _, cells := range shown {
-		t.row(cells...)
+	t := table.New(&out, screen)
+	t.OneLine, t.Minor = most > 0, []string{"CLASS", "QUEUE", "REVOCABLE", "LENT"}
+	t.Header(shown[0]...)
+	for _, cells := range shown[1:] {
+		t.Row(cells...)
 	}
 	_ = t.Flush()
 	if hidden := len(rows) - len(shown); hidden > 0 {
-		fmt.Fprintf(&out, "and %d more, which --once shows\n", hidden)
+		fmt.Fprintln(&out, output.Cut(fmt.Sprintf("and %d more, which --once shows", hidden), screen.Width))
 	}
 	return strings.Split(strings.TrimSuffix(out.String(), "\n"), "\n")
 }
@@ -115,18 +105,18 @@ func tableLines(rows [][]string, most int) []string {
 func (o *overview) totalRows() [][]string {
 	sums := o.totals()
 	rows := [][]string{{"RESOURCE", "CAPACITY", "RESERVED", "USED", "LENT", "REVOCABLE"}}
-	for _, name := range resourceNames(sums["capacity"]) {
-		used, revocable := formatUsed(name, sums["used"], sums["allocated"]), formatUse(name, sums["revocable_used"], sums["revocable"])
+	for _, name := range format.ResourceNames(sums["capacity"]) {
+		used, revocable := format.Used(name, sums["used"], sums["allocated"]), format.Use(name, sums["revocable_used"], sums["revocable"])
 		if name != resource.CPU && name != resource.Mem {
 			if sums["capacity"][name] == 0 {
 				continue
 			}
 			// Its use is not measured.
-			used, revocable = "", formatUsed(name, sums["revocable"], nil)
+			used, revocable = "", format.Used(name, sums["revocable"], nil)
 		}
 		rows = append(rows, []string{
-			name, formatLevel(name, sums["capacity"][name]), formatLevel(name, sums["allocated"][name]),
-			used, formatPart(name, sums["lent"], sums["lendable"]), revocable,
+			name, format.Level(name, sums["capacity"][name]), format.Level(name, sums["allocated"][name]),
+			used, format.Part(name, sums["lent"], sums["lendable"]), revocable,
 		})
 	}
 	return rows
@@ -138,9 +128,9 @@ func (o *overview) nodeRows() [][]string {
 	for _, n := range o.nodes {
 		rows = append(rows, []string{
 			n.Name, n.State,
-			formatPart(cpu, n.Allocated, n.Capacity), formatUsed(cpu, n.Used, n.Allocated), formatPart(cpu, n.Lent, n.Lendable),
-			formatUse(cpu, n.RevocableUsed, n.Revocable),
-			formatPart(mem, n.Allocated, n.Capacity), formatUsed(mem, n.Used, n.Allocated), formatPart(mem, n.Lent, n.Lendable), nodeReason(n),
+			format.Part(cpu, n.Allocated, n.Capacity), format.Used(cpu, n.Used, n.Allocated), format.Part(cpu, n.Lent, n.Lendable),
+			format.Use(cpu, n.RevocableUsed, n.Revocable),
+			format.Part(mem, n.Allocated, n.Capacity), format.Used(mem, n.Used, n.Allocated), format.Part(mem, n.Lent, n.Lendable), format.NodeReason(n),
 		})
 	}
 	return rows
@@ -150,8 +140,8 @@ func (o *overview) jobRows() [][]string {
 	rows := [][]string{{"JOB", "NAME", "USER", "QUEUE", "CLASS", "TASKS", "CPU", "MEM"}}
 	for _, j := range o.jobs {
 		rows = append(rows, []string{
-			j.Id, j.Name, j.User, j.Queue, jobClass(j), formatInt(j.Counts.GetRunning()),
-			formatUse(resource.CPU, j.Used, j.Allocated), formatUse(resource.Mem, j.Used, j.Allocated),
+			j.Id, j.Name, j.User, j.Queue, format.Class(j), format.Int(j.Counts.GetRunning()),
+			format.Use(resource.CPU, j.Used, j.Allocated), format.Use(resource.Mem, j.Used, j.Allocated),
 		})
 	}
 	return rows

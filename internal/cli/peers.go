@@ -13,6 +13,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/yamlfile"
 )
@@ -57,7 +58,7 @@ func peerRow(p *heddlev1.Peer) []string {
 		mapped = append(mapped, theirs)
 	}
 	return []string{
-		p.Name, p.State, formatPart(resource.CPU, p.Allocated, p.Capacity), formatPart(resource.GPU, p.Allocated, p.Capacity), firstFew(mapped), firstFew(p.Admits), p.Reason,
+		p.Name, p.State, format.Part(resource.CPU, p.Allocated, p.Capacity), format.Part(resource.GPU, p.Allocated, p.Capacity), firstFew(mapped), firstFew(p.Admits), p.Reason,
 	}
 }
 

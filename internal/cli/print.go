@@ -8,14 +8,15 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"strconv"
 	"strings"
-	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 // tableRows is how many rows are aligned together, so that a million tasks are not held in memory.
@@ -64,7 +65,7 @@ func (a *app) printResult(message proto.Message, line string) error {
 	if a.json {
 		return a.printJSON(wire{message})
 	}
-	return a.println(printable(line))
+	return a.println(format.Printable(line))
 }
 
 func wires[M proto.Message](messages []M) []wire {
@@ -81,6 +82,8 @@ type listing[M proto.Message] struct {
 	row    func(M) []string
 	// rows stands in for row where a message takes several.
 	rows func(M) [][]string
+	// minor is the columns that a narrow window loses first.
+	minor []string
 	// empty is the note for a list with nothing in it.
 	empty string
 }
@@ -118,20 +121,21 @@ func writeArray[M proto.Message](out io.Writer, items iter.Seq2[M, error]) error
 	return err
 }
 
-func (l listing[M]) writeTable(a *app, out io.Writer, items iter.Seq2[M, error]) error {
-	t, rows := newTable(out), 0
+func (l listing[M]) writeTable(a *app, out *bufio.Writer, items iter.Seq2[M, error]) error {
+	t, rows := table.New(out, output.ScreenOf(a.stdout)), 0
+	t.Minor = l.minor
 	for item, err := range items {
 		if err != nil {
 			return cmp.Or(err, t.Flush())
 		}
 		if rows == 0 {
-			t.row(l.header...)
+			t.Header(l.header...)
 		}
 		if l.rows == nil {
-			t.row(l.row(item)...)
+			t.Row(l.row(item)...)
 		} else {
 			for _, cells := range l.rows(item) {
-				t.row(cells...)
+				t.Row(cells...)
 			}
 		}
 		if rows++; rows%tableRows == 0 {
@@ -143,34 +147,9 @@ func (l listing[M]) writeTable(a *app, out io.Writer, items iter.Seq2[M, error])
 	if rows == 0 {
 		a.note("%s", l.empty)
 	}
-	return t.Flush()
-}
-
-type table struct{ *tabwriter.Writer }
-
-func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)} }
-
-// blank is a cell that continues the one above it.
-const blank = " "
-
-// row writes a dash for an empty cell, so that columns can be counted.
-func (t table) row(cells ...string) {
-	shown := make([]string, len(cells))
-	for i, cell := range cells {
-		shown[i] = cmp.Or(printable(cell), "-")
+	err := cmp.Or(t.Flush(), out.Flush())
+	if hidden := t.Hidden(); len(hidden) > 0 {
+		a.note("no room for %s; --json or a pipe shows all", strings.Join(hidden, ", "))
 	}
-	fmt.Fprintln(t, strings.Join(shown, "\t"))
-}
-
-// printable escapes what could move a terminal's cursor, break a table or reverse the text.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			out.WriteRune(r)
-		}
-	}
-	return out.String()
+	return err
 }

@@ -9,6 +9,8 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/queuefile"
 	"github.com/heddle-scheduler/heddle/internal/queueimport"
 )
@@ -26,6 +28,7 @@ SHARE is the largest part that it holds of any of the cluster's resources.`,
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			return listing[*heddlev1.Queue]{
 				header: []string{"QUEUE", "STATE", "SHARE", "JOBS", "RESOURCE", "USED", "GUARANTEED", "MAX", "USER-MAX", "PENDING", "PREEMPTIBLE", "REVOCABLE"},
+				minor:  []string{"STATE", "USER-MAX", "REVOCABLE", "PREEMPTIBLE"},
 				rows:   queueRows,
 				empty:  "there are no queues",
 			}.print(a, c.Queues(ctx, nil))
@@ -37,13 +40,13 @@ SHARE is the largest part that it holds of any of the cluster's resources.`,
 
 func queueRows(q *heddlev1.Queue) [][]string {
 	// The whole path is shown, so that it can be copied to --queue.
-	first := []string{strings.Repeat("  ", strings.Count(q.Name, ".")) + q.Name, q.State, formatShare(q.Share), formatInt(q.Jobs)}
+	first := []string{strings.Repeat("  ", strings.Count(q.Name, ".")) + q.Name, q.State, format.Share(q.Share), format.Int(q.Jobs)}
 	var rows [][]string
-	for _, name := range resourceNames(q.Allocated, q.Guaranteed, q.Max, q.UserMax, q.Pending, q.Preemptible, q.Revocable) {
+	for _, name := range format.ResourceNames(q.Allocated, q.Guaranteed, q.Max, q.UserMax, q.Pending, q.Preemptible, q.Revocable) {
 		// A limit of 0 is a limit, and one that is left out is none.
 		setting := func(amounts map[string]float64) string {
 			if value, set := amounts[name]; set {
-				return formatAmount(name, value)
+				return format.Amount(name, value)
 			}
 			return ""
 		}
@@ -51,9 +54,9 @@ func queueRows(q *heddlev1.Queue) [][]string {
 		if guaranteed+limit+userLimit == "" && q.Allocated[name]+q.Pending[name]+q.Preemptible[name]+q.Revocable[name] == 0 {
 			continue
 		}
-		rows = append(rows, append(first, name, formatAmount(name, q.Allocated[name]), guaranteed, limit, userLimit,
-			formatAmount(name, q.Pending[name]), formatAmount(name, q.Preemptible[name]), formatAmount(name, q.Revocable[name])))
-		first = []string{blank, blank, blank, blank}
+		rows = append(rows, append(first, name, format.Amount(name, q.Allocated[name]), guaranteed, limit, userLimit,
+			format.Amount(name, q.Pending[name]), format.Amount(name, q.Preemptible[name]), format.Amount(name, q.Revocable[name])))
+		first = []string{table.Blank, table.Blank, table.Blank, table.Blank}
 	}
 	if rows == nil {
 		return [][]string{append(first, "", "", "", "", "", "", "", "")}
@@ -133,7 +136,7 @@ To hold it against a cluster's nodes as well, use "heddle queues apply --dry-run
 			case a.json:
 				return a.printJSON(map[string][]string{"queues": parsed.Paths()})
 			}
-			return a.println(printable(fmt.Sprintf("%s is valid, with %s", file.name, formatCount(len(parsed.Paths()), "queue"))))
+			return a.println(format.Printable(fmt.Sprintf("%s is valid, with %s", file.name, format.Count(len(parsed.Paths()), "queue"))))
 		},
 	})
 }
@@ -160,7 +163,7 @@ Each setting that was left out or changed is listed on standard error.`,
 				return a.printJSON(result)
 			}
 			for _, n := range result.Notes {
-				a.note("%s", printable(fmt.Sprintf("%s:%d: %s: %s", result.Source, n.Line, n.Setting, n.Reason)))
+				a.note("%s", format.Printable(fmt.Sprintf("%s:%d: %s: %s", result.Source, n.Line, n.Setting, n.Reason)))
 			}
 			_, err = fmt.Fprint(a.stdout, result.Content)
 			return err

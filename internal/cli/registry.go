@@ -10,6 +10,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func (a *app) announceCommand() *cobra.Command {
@@ -80,7 +81,7 @@ func (a *app) discoverCommand() *cobra.Command {
 func joinAddresses(entries []*heddlev1.Announcement, separator string) string {
 	addresses := make([]string, len(entries))
 	for i, entry := range entries {
-		addresses[i] = printable(entry.Address)
+		addresses[i] = format.Printable(entry.Address)
 	}
 	return strings.Join(addresses, separator)
 }

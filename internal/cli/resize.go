@@ -11,6 +11,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
@@ -31,7 +32,7 @@ func (a *app) scaleCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return a.printResult(job, fmt.Sprintf("job %s is scaled to %s", job.Id, formatCount(int(count), "task")))
+				return a.printResult(job, fmt.Sprintf("job %s is scaled to %s", job.Id, format.Count(int(count), "task")))
 			})(cmd, args)
 		},
 	})
@@ -69,8 +70,8 @@ func (t *taskChange) chooseRank(ctx context.Context, c *client.Client, id string
 		return *t.rank, nil
 	}
 	response, err := c.Job(ctx, &heddlev1.GetJobRequest{Id: id})
-	if job := response.GetJob(); job.GetKind() == client.KindService && unfinishedTasks(job) > 1 {
-		err = fmt.Errorf(`job %s has %d tasks; name one with --rank, or change them all in turn with "heddle rollout %[1]s"`, id, unfinishedTasks(job))
+	if job := response.GetJob(); job.GetKind() == client.KindService && format.UnfinishedTasks(job) > 1 {
+		err = fmt.Errorf(`job %s has %d tasks; name one with --rank, or change them all in turn with "heddle rollout %[1]s"`, id, format.UnfinishedTasks(job))
 	}
 	return 0, err
 }
@@ -123,7 +124,7 @@ refused if the node or a limit has no room now. With no id, a task resizes itsel
 		if err != nil {
 			return err
 		}
-		return a.printResult(&heddlev1.ResizeTaskResponse{Resources: granted}, "the task has "+formatResources(granted))
+		return a.printResult(&heddlev1.ResizeTaskResponse{Resources: granted}, "the task has "+format.Resources(granted))
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {

@@ -7,6 +7,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 // roll makes the call that begins or steers a rollout, and sees that to its end. With back, turning one back is a success.
@@ -41,7 +42,7 @@ func (r *rolloutFlags) wait(ctx context.Context, c *client.Client, out *output.M
 	shown := ""
 	for rollout, err := range c.WatchRollout(ctx, job) {
 		if ctx.Err() != nil {
-			out.Note(`the rollout goes on; "heddle job %s" shows it, and "heddle rollback %[1]s" turns it back`, printable(job.Id))
+			out.Note(`the rollout goes on; "heddle job %s" shows it, and "heddle rollback %[1]s" turns it back`, format.Printable(job.Id))
 		}
 		if err != nil {
 			return nil, err
@@ -50,9 +51,9 @@ func (r *rolloutFlags) wait(ctx context.Context, c *client.Client, out *output.M
 		if client.RolloutEnded(rollout.State) || canariesReady(rollout) && r.options.CanaryTime == nil {
 			break
 		}
-		if line := formatRollout(rollout); line != shown {
+		if line := format.Rollout(rollout); line != shown {
 			shown = line
-			out.Note("%s", printable(line))
+			out.Note("%s", format.Printable(line))
 		}
 	}
 	return job, nil
@@ -72,7 +73,7 @@ func (a *app) concludeRollout(ctx context.Context, c *client.Client, job *heddle
 		}
 		job, latest.Job.Rollout = latest.Job, r
 	}
-	line := fmt.Sprintf("job %s: %s", job.Id, formatRollout(r))
+	line := fmt.Sprintf("job %s: %s", job.Id, format.Rollout(r))
 	switch {
 	case !client.RolloutEnded(r.GetState()):
 		return a.printResult(job, line)

@@ -8,6 +8,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const aRouterName = "a router's name"
@@ -25,8 +26,10 @@ func (a *app) routersCommand() *cobra.Command {
 			}
 			return listing[*heddlev1.Router]{
 				header: []string{"NAME", "ADDRESS", "VERSION", "SEEN"},
-				row:    func(r *heddlev1.Router) []string { return []string{r.Name, r.Address, r.Version, formatTime(r.SeenAt)} },
-				empty:  `there are no routers; "heddle routers add NAME" makes one`,
+				row: func(r *heddlev1.Router) []string {
+					return []string{r.Name, r.Address, r.Version, format.Time(r.SeenAt)}
+				},
+				empty: `there are no routers; "heddle routers add NAME" makes one`,
 			}.print(a, func(yield func(*heddlev1.Router, error) bool) {
 				for _, r := range routers {
 					if !yield(r, nil) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -15,6 +17,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 // partingWait is how long a second interrupt waits for the cancellation to be acknowledged.
@@ -87,6 +90,12 @@ func (a *app) giveTerminal(ctx context.Context, spec *heddlev1.JobSpec, file str
 		spec.Stdin, spec.Terminal = true, a.console.size()
 	}
 	return err
+}
+
+func isPipe(out io.Writer) bool {
+	file, _ := out.(*os.File)
+	info, err := file.Stat()
+	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
 }
 
 func firstGiven(flags *pflag.FlagSet) (name string) {
@@ -179,7 +188,10 @@ func (r *runner) attend(ctx context.Context, request *heddlev1.SubmitJobRequest)
 	defer ignoreLogs()
 	input := &feeder{client: r.client, job: id, stdin: r.stdin, limit: maxReplay, live: r.console != nil, fail: r.stop}
 	defer input.stop()
-	pending := &pendingNotes{out: r.out}
+	// Tasks that start together leave the screen to their output, and so do all when another program draws that.
+	pending := newWaiting(r.stopping, r.client, r.out, func(job *heddlev1.Job) bool {
+		return job.State == client.StatePending && (job.StartedAt == nil || r.console == nil) || job.Kind == client.KindArray && !isPipe(r.stdout)
+	})
 	defer pending.stop()
 	for update, err := range r.client.Watch(ctx, &heddlev1.WatchJobRequest{Id: id, Outputs: true}) {
 		if err != nil {
@@ -197,6 +209,7 @@ func (r *runner) attend(ctx context.Context, request *heddlev1.SubmitJobRequest)
 		}
 		logs.Add(update.Outputs...)
 	}
+	pending.stop()
 	ignoreLogs()
 	if _, err := logs.Finish(); err != nil {
 		r.stop(err)
@@ -215,7 +228,7 @@ func (r *runner) cancel(ctx context.Context, id string) {
 	if _, err := r.client.Cancel(ctx, id); err == nil {
 		close(r.cancelled)
 	} else if ctx.Err() == nil {
-		r.out.Note("job %s is not cancelled: %s", id, printable(err.Error()))
+		r.out.Note("job %s is not cancelled: %s", id, format.Printable(err.Error()))
 	}
 }
 
@@ -226,11 +239,11 @@ func (r *runner) conclude(ctx context.Context, job *heddlev1.Job) error {
 	case errors.Is(cause, syscall.EPIPE):
 		return exitCode(interrupt{syscall.SIGPIPE}.exitCode())
 	case cause != nil && !errors.Is(cause, context.Canceled):
-		r.out.Note("%s", printable(cause.Error()))
-		r.out.Note("%s", formatOutcome(job))
+		r.out.Note("%s", format.Printable(cause.Error()))
+		r.out.Note("%s", format.Outcome(job))
 		return exitCode(exitHeddle)
 	case job.State != client.StateSucceeded && !r.exitedPlainly(ctx, job):
-		r.out.Note("%s", formatOutcome(job))
+		r.out.Note("%s", format.Outcome(job))
 	}
 	return exitAs(job)
 }
@@ -255,4 +268,9 @@ func exitAs(job *heddlev1.Job) error {
 		return nil
 	}
 	return exitCode(cmp.Or(job.GetExitCode().GetValue(), exitHeddle))
+}
+
+// hasOneTask reports whether a job will never have a second task. A master can always launch one, and a service be scaled.
+func hasOneTask(job *heddlev1.Job) bool {
+	return format.TaskCount(job) == 1 && (job.Kind != client.KindMaster && job.Kind != client.KindService || client.Ended(job.State))
 }

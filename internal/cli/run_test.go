@@ -16,6 +16,7 @@ import (
 	rpc "github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 )
 
@@ -72,7 +73,7 @@ var firstAttempt = &v1.Attempt{Attempt: 1, Node: "n1", HasOutput: true}
 func TestRunExitsAsTheJobDid(t *testing.T) {
 	for cause, want := range map[string]string{client.CauseExited: "", client.CauseOOM: "heddle: job 7 failed: the reason\n"} {
 		s := newStage(t, func(spec *v1.JobSpec) {
-			if got := formatCommand(spec.Groups[0].Command); spec.Stdin || got != "p -n 2" {
+			if got := format.Command(spec.Groups[0].Command); spec.Stdin || got != "p -n 2" {
 				t.Errorf("the command is %s, and stdin is %v", got, spec.Stdin)
 			}
 		})

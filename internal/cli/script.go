@@ -14,6 +14,8 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/hostlist"
 	"github.com/heddle-scheduler/heddle/internal/jobfile"
 	"github.com/heddle-scheduler/heddle/internal/resource"
@@ -40,15 +42,15 @@ func (f *jobFlags) addBatch() {
 	f.toggle("slurm", "run the command once, with Slurm's variables, srun and scontrol, as a script with #SBATCH lines is")
 }
 
-func describeBatch(t table, spec *heddlev1.JobSpec) {
-	t.field("error", spec.ErrorOutput)
-	t.field("open mode", spec.OpenMode)
-	t.field("exclusive", formatYes(spec.Exclusive))
-	t.field("only nodes", hostlist.Compress(spec.OnlyNodes))
-	t.field("exclude nodes", hostlist.Compress(spec.ExcludeNodes))
-	t.field("slurm", formatYes(spec.Slurm))
+func describeBatch(t *table.Table, spec *heddlev1.JobSpec) {
+	t.Field("error", spec.ErrorOutput)
+	t.Field("open mode", spec.OpenMode)
+	t.Field("exclusive", format.Yes(spec.Exclusive))
+	t.Field("only nodes", hostlist.Compress(spec.OnlyNodes))
+	t.Field("exclude nodes", hostlist.Compress(spec.ExcludeNodes))
+	t.Field("slurm", format.Yes(spec.Slurm))
 	if len(spec.Script) > 0 {
-		t.field("script", fmt.Sprintf("%d bytes, copied at submission", len(spec.Script)))
+		t.Field("script", fmt.Sprintf("%d bytes, copied at submission", len(spec.Script)))
 	}
 }
 
@@ -99,9 +101,9 @@ func dropOverridden(spec *heddlev1.JobSpec, given func(flag string) bool) {
 }
 
 func (a *app) readScript(ctx context.Context, s *submission, args []string) (name string, batch *script.Script, err error) {
-	advice := fmt.Sprintf(`to run a program that is on the nodes, put "--" before the command: heddle submit [flags] -- %s`, formatCommand(args))
+	advice := fmt.Sprintf(`to run a program that is on the nodes, put "--" before the command: heddle submit [flags] -- %s`, format.Command(args))
 	if ext := filepath.Ext(args[0]); ext == ".yaml" || ext == ".yml" {
-		return "", nil, fmt.Errorf("a job file needs -f; did you mean: heddle submit -f %s", formatCommand(args[:1]))
+		return "", nil, fmt.Errorf("a job file needs -f; did you mean: heddle submit -f %s", format.Command(args[:1]))
 	} else if s.file != "" {
 		return "", nil, fmt.Errorf("a job comes from a script or from -f, not both; %s", advice)
 	}

@@ -9,6 +9,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
@@ -37,11 +38,11 @@ func shimRow(s *heddlev1.Shim) []string {
 		if s.Capacity[name]+s.Allocated[name] == 0 {
 			return ""
 		}
-		return formatAmount(name, s.Allocated[name]) + "/" + formatAmount(name, s.Capacity[name])
+		return format.Amount(name, s.Allocated[name]) + "/" + format.Amount(name, s.Capacity[name])
 	}
 	return []string{
-		s.Name, s.State, strings.TrimSpace(s.Program + " " + s.Version), formatInt(s.Nodes),
-		held(resource.CPU), held(resource.Mem), held(resource.GPU), formatNonZero(s.Asks), s.Reason,
+		s.Name, s.State, strings.TrimSpace(s.Program + " " + s.Version), format.Int(s.Nodes),
+		held(resource.CPU), held(resource.Mem), held(resource.GPU), format.NonZero(s.Asks), s.Reason,
 	}
 }
 

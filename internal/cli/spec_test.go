@@ -13,6 +13,7 @@ import (
 	v1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	rpc "github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func TestFlagsMakeTheSpec(t *testing.T) {
@@ -111,7 +112,7 @@ func TestInheritedEnvironment(t *testing.T) {
 	} {
 		spec := &v1.JobSpec{Chdir: "/new", Env: map[string]string{"SET": "yes"}}
 		skipped := inheritEnvironment(spec, append(slices.Clone(environ), strings.Fields(extra)...))
-		if got := formatPairs(spec.Env); got != want || !slices.Equal(skipped, []string{"BAD"}) {
+		if got := format.Pairs(spec.Env); got != want || !slices.Equal(skipped, []string{"BAD"}) {
 			t.Errorf("with %s: got %s and skipped %q, want %s", extra, got, skipped, want)
 		}
 	}

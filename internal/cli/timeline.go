@@ -11,6 +11,8 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 	"github.com/heddle-scheduler/heddle/internal/trace"
 )
 
@@ -43,7 +45,7 @@ type moment struct {
 
 func readTimeline(ctx context.Context, c *client.Client, response *heddlev1.GetJobResponse) (*timeline, error) {
 	job := response.Job
-	t := &timeline{moments: []moment{}, tasks: int(taskCount(job))}
+	t := &timeline{moments: []moment{}, tasks: int(format.TaskCount(job))}
 	if span := trace.Parse(job.Traceparent); span.Valid() {
 		t.traceID = hex.EncodeToString(span.Trace[:])
 	}
@@ -80,13 +82,13 @@ func sampleTasks(ctx context.Context, c *client.Client, job *heddlev1.Job) (task
 		}
 		return nil
 	}
-	if count := taskCount(job); count <= wholeTimeline {
+	if count := format.TaskCount(job); count <= wholeTimeline {
 		err := take("", count)
 		return tasks, err
 	}
 	n := job.Counts
 	for i, count := range []int32{n.Pending, n.Running, n.Succeeded, n.Failed, n.Cancelled} {
-		if err := take(states[i], min(count, tasksPerState)); err != nil {
+		if err := take(format.States[i], min(count, tasksPerState)); err != nil {
 			return nil, err
 		}
 	}
@@ -102,7 +104,7 @@ func (t *timeline) addAttempt(a *heddlev1.Attempt) {
 	}
 	outcome := ": " + a.Cause
 	if a.ExitCode != nil {
-		outcome += ", code " + formatExit(a.ExitCode)
+		outcome += ", code " + format.Exit(a.ExitCode)
 	}
 	if a.Message != "" {
 		outcome += "; " + a.Message
@@ -138,16 +140,15 @@ func (t *timeline) sort() {
 	})
 }
 
-func (t *timeline) print(out table) {
-	out.field("trace", t.traceID)
-	fmt.Fprintln(out)
-	out.row("EVENT", "TIME", "TYPE", "MESSAGE")
+func (t *timeline) print(out *table.Table) {
+	out.Field("trace", t.traceID)
+	out.Header("EVENT", "TIME", "TYPE", "MESSAGE")
 	for _, m := range t.moments {
 		number := ""
 		if m.Number != nil {
-			number = formatInt(*m.Number)
+			number = format.Int(*m.Number)
 		}
-		out.row(number, m.Time.Local().Format(time.DateTime+".000"), m.Type, m.Message)
+		out.Row(number, m.Time.Local().Format(time.DateTime+".000"), m.Type, m.Message)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 const aUserName = "a user's name"
@@ -44,7 +45,7 @@ func userRow(u *heddlev1.User) []string {
 	if u.Revoked {
 		state = "revoked"
 	}
-	return []string{u.Name, u.Account, roleOf(u), state, formatTime(u.CreatedAt)}
+	return []string{u.Name, u.Account, roleOf(u), state, format.Time(u.CreatedAt)}
 }
 
 func (a *app) addUserCommand() *cobra.Command {

@@ -9,6 +9,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func (a *app) waitCommand() *cobra.Command {
@@ -19,17 +20,18 @@ func (a *app) waitCommand() *cobra.Command {
 		Args:        jobIDs,
 		Annotations: map[string]string{passesExitCode: ""},
 		RunE: func(cmd *cobra.Command, ids []string) error {
-			c, err := a.connect(rideThrough(output.NewMerger(a.stdout, a.stderr, false)))
+			out := output.NewMerger(a.stdout, a.stderr, false)
+			c, err := a.connect(rideThrough(out))
 			if err != nil {
 				return err
 			}
 			defer c.Close()
-			return a.interrupts.unlessRepeated(func() error { return a.wait(cmd.Context(), c, ids) })
+			return a.interrupts.unlessRepeated(func() error { return a.wait(cmd.Context(), c, out, ids) })
 		},
 	})
 }
 
-func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
+func (a *app) wait(ctx context.Context, c *client.Client, out *output.Merger, ids []string) error {
 	jobs := make([]*heddlev1.Job, len(ids))
 	// A wrong id must not come to light only after the jobs before it have ended.
 	for i := 1; i < len(ids); i++ {
@@ -43,12 +45,12 @@ func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
 	for i, id := range ids {
 		if !client.Ended(jobs[i].GetState()) {
 			var err error
-			if jobs[i], err = c.Wait(ctx, id); err != nil {
+			if jobs[i], err = awaitJob(ctx, c, out, id); err != nil {
 				return err
 			}
 		}
 		if failure := exitAs(jobs[i]); failure != nil {
-			a.note("%s", formatOutcome(jobs[i]))
+			a.note("%s", format.Outcome(jobs[i]))
 			outcome = cmp.Or(outcome, failure)
 		}
 	}
@@ -56,4 +58,17 @@ func (a *app) wait(ctx context.Context, c *client.Client, ids []string) error {
 		return cmp.Or(a.printJSON(wires(jobs)), outcome)
 	}
 	return outcome
+}
+
+func awaitJob(ctx context.Context, c *client.Client, out *output.Merger, id string) (job *heddlev1.Job, _ error) {
+	w := newWaiting(ctx, c, out, func(*heddlev1.Job) bool { return true })
+	defer w.stop()
+	for update, err := range c.Watch(ctx, &heddlev1.WatchJobRequest{Id: id}) {
+		if err != nil {
+			return nil, err
+		}
+		job = update.Job
+		w.update(job)
+	}
+	return job, nil
 }

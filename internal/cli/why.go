@@ -10,7 +10,9 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
-	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
+	"github.com/heddle-scheduler/heddle/internal/cli/table"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func (a *app) whyCommand() *cobra.Command {
@@ -45,44 +47,36 @@ func (a *app) printExplanation(e *heddlev1.Explanation) error {
 	if err := a.println(formatVerdict(e)); err != nil {
 		return err
 	}
-	t := newTable(a.stdout)
-	t.field("queue", e.Queue)
+	t := table.New(a.stdout, output.ScreenOf(a.stdout))
+	t.Field("queue", e.Queue)
 	var nodes, ahead []string
 	for _, n := range e.Nodes {
-		nodes = append(nodes, formatInt(n.Count)+" "+cmp.Or(n.Message, n.Test))
+		nodes = append(nodes, format.Int(n.Count)+" "+cmp.Or(n.Message, n.Test))
 	}
-	t.fields("nodes", nodes)
+	t.Fields("nodes", nodes)
 	for _, rival := range e.Ahead {
 		ahead = append(ahead, fmt.Sprintf("job %s of %s in %s, priority %d", rival.Id, rival.User, rival.Queue, rival.Priority))
 	}
 	switch more := int(e.AheadCount) - len(ahead); {
 	case more > 0 && ahead == nil:
-		ahead = []string{formatCount(more, "job")}
+		ahead = []string{format.Count(more, "job")}
 	case more > 0:
 		ahead = append(ahead, fmt.Sprintf("and %d more", more))
 	}
-	t.fields("ahead", ahead)
+	t.Fields("ahead", ahead)
 	if e.EstimatedStart != nil {
-		t.field("estimated start", formatTime(e.EstimatedStart)+", "+formatFromNow(time.Until(e.EstimatedStart.AsTime())))
+		t.Field("estimated start", format.Time(e.EstimatedStart)+", "+format.FromNow(time.Until(e.EstimatedStart.AsTime())))
 	}
-	t.fields("what would help", e.Advice)
+	t.Fields("what would help", e.Advice)
 	return t.Flush()
 }
 
 func formatVerdict(e *heddlev1.Explanation) string {
 	switch {
 	case e.Id != "":
-		return formatOutcome(&heddlev1.Job{Id: e.Id, State: e.State, Reason: e.Reason})
+		return format.Outcome(&heddlev1.Job{Id: e.Id, State: e.State, Reason: e.Reason})
 	case e.ReasonCode == client.ReasonStarting:
 		return "the job would start at once"
 	}
-	return printable("the job would wait: " + e.Reason)
-}
-
-func formatFromNow(d time.Duration) string {
-	// Rounding keeps the call's own delay from turning two hours into 1h59m.
-	if d = d.Round(time.Second); d <= 0 {
-		return "any moment now"
-	}
-	return "in " + resource.FormatDuration(d)
+	return format.Printable("the job would wait: " + e.Reason)
 }

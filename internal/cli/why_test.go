@@ -12,6 +12,7 @@ import (
 	rpc "github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
+	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func TestWhy(t *testing.T) {
@@ -34,7 +35,7 @@ nodes:            3 have less than gpu 8 free
                   2 lack a=\x1b[2J
 ahead:            job 5 of bob in lab, priority 2
                   and 2 more
-estimated start:  ` + formatTime(start) + `, in 2d2h
+estimated start:  ` + format.Time(start) + `, in 2d2h
 what would help:  ask for gpu 4
                   give --time
 `)

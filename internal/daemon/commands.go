@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/heddle-scheduler/heddle/internal/agent"
@@ -101,8 +102,12 @@ func serve(cmd *cobra.Command, server *managerFlags, node agent.Config, agents i
 	} else {
 		greet(forPeople(cmd, server.monitoring), c.manager, agents, server.Dir == "", len(config.Etcd.Endpoints) > 0)
 	}
+	tellSystemd()
 	return c.manager.Wait(cmd.Context())
 }
+
+// tellSystemd ends the start of a service of Type=notify. Where that fails, systemd's own timeout says so.
+func tellSystemd() { _, _ = systemd.SdNotify(true, systemd.SdNotifyReady) }
 
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -117,6 +122,7 @@ func agentCommand() *cobra.Command {
 	flags.StringVar(&node.Dir, "dir", "", "the `FOLDER` for this node's state and logs (default ~/.local/state/heddle/agent)")
 	flags.StringVar(&node.Advertise, "advertise", "", "the `HOST` by which other nodes reach this one (default: detected)")
 	joinFile := flags.String("join-file", "", "the `FILE` with a join token, needed until this node has joined")
+	flags.StringVar(&node.KeeperUnit, "keeper-unit", "", "start each keeper as an instance of the systemd template `NAME`@.service, as the package does")
 	monitoring := telemetry.AddFlags(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := node.check(); err != nil {
@@ -138,6 +144,7 @@ func agentCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		tellSystemd()
 		return errors.Join(a.Run(cmd.Context()), a.Close())
 	}
 	return cmd

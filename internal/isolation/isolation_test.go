@@ -101,6 +101,7 @@ func TestV2MovesTheAgentOutOfTheWay(t *testing.T) {
 		if want := (Layout{{base, leaf, true, []string{cpu, memory, pids}}}); !reflect.DeepEqual(layout, want) || layout.Kind() != "cgroup-v2" {
 			t.Errorf("from %s the layout is %+v", own, layout)
 		}
+		check(t, layout[0].delegate())
 		files{daemonsLeaf + "/cgroup.procs": "0", "cgroup.subtree_control": "+cpu +memory +pids"}.want(t, base)
 	}
 }

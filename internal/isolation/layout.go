@@ -30,7 +30,8 @@ const (
 // cannot both hold processes and give controllers to its children.
 const daemonsLeaf = "heddle-daemons"
 
-const delegateAdvice = "start the agent alone in a delegated cgroup, as `systemd-run [--user] --scope -p Delegate=yes heddle ...` does"
+// ErrNotDelegated is the advice for a machine that has cgroups v2, and a process that has none to itself.
+var ErrNotDelegated = errors.New("start the agent alone in a delegated cgroup, as `systemd-run [--user] --scope -p Delegate=yes heddle ...` does")
 
 // Hierarchy is a place in one mounted tree of cgroups.
 type Hierarchy struct {
@@ -121,6 +122,42 @@ var detecting sync.Mutex
 func Detect() (Layout, error) {
 	detecting.Lock()
 	defer detecting.Unlock()
+	layout, err := Inspect()
+	if err == nil && layout.Kind() == "cgroup-v2" {
+		err = layout[0].delegate()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return layout, nil
+}
+
+// Here returns the same hierarchies and controllers at this process's own cgroups, and readies those as Detect does.
+func (l Layout) Here() (Layout, error) {
+	own, err := ownMemberships()
+	if err != nil {
+		return nil, fmt.Errorf("finding this process's cgroups: %w", err)
+	}
+	here := slices.Clone(l)
+	for i, h := range l {
+		at := slices.IndexFunc(own, func(m membership) bool {
+			return m.unified == h.Unified && (m.unified || slices.Equal(m.controllers, h.Controllers))
+		})
+		if at < 0 {
+			return nil, fmt.Errorf("the hierarchy of %s is not mounted for this process", h.Base)
+		}
+		if here[i].Base, here[i].Home = own[at].dir, own[at].dir; h.Unified && h.has(memory) {
+			here[i].Home = filepath.Join(own[at].dir, daemonsLeaf)
+			if err := here[i].delegate(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return here, nil
+}
+
+// Inspect is Detect for a process that will make no cgroups. It changes nothing.
+func Inspect() (Layout, error) {
 	own, err := ownMemberships()
 	if err != nil {
 		return nil, fmt.Errorf("finding this process's cgroups: %w", err)
@@ -145,7 +182,7 @@ func choose(own []membership, cloneInto bool) (Layout, error) {
 		if !cloneInto {
 			return nil, errors.New("cgroups v2 need the clone3 system call of Linux 5.7, which is missing or filtered here")
 		}
-		return delegate(v2[0].Base)
+		return chooseUnified(own[slices.IndexFunc(own, func(m membership) bool { return m.unified })])
 	}
 	if v1.find(pids) < 0 {
 		return nil, errors.New("the pids controller of cgroups v1 is not mounted")
@@ -171,37 +208,47 @@ func writable(dir string) error {
 	return nil
 }
 
-// delegate readies this process's v2 cgroup to give controllers to its children.
-func delegate(own string) (Layout, error) {
-	h := Hierarchy{Base: own, Home: own, Unified: true}
-	if filepath.Base(own) == daemonsLeaf {
-		h.Base = filepath.Dir(own)
+func chooseUnified(own membership) (Layout, error) {
+	h := Hierarchy{Base: own.dir, Home: own.dir, Unified: true}
+	if filepath.Base(own.dir) == daemonsLeaf {
+		h.Base = filepath.Dir(own.dir)
+	}
+	if all := readWords(own.mount, "cgroup.controllers"); all != nil && !slices.Contains(all, memory) {
+		return nil, fmt.Errorf("%s has no memory controller; add cgroup_enable=memory to the kernel's command line, or give it to this container", own.mount)
 	}
 	if err := writable(h.Base); err != nil {
-		return nil, fmt.Errorf("%w; %s", err, delegateAdvice)
+		return nil, fmt.Errorf("%w; %w", err, ErrNotDelegated)
 	}
 	available := readWords(h.Base, "cgroup.controllers")
 	for _, controller := range []string{cpu, memory, pids} {
 		if slices.Contains(available, controller) {
 			h.Controllers = append(h.Controllers, controller)
 		} else if controller != cpu {
-			return nil, fmt.Errorf("the cgroup %s lacks the %s controller; %s", h.Base, controller, delegateAdvice)
+			return nil, fmt.Errorf("the cgroup %s lacks the %s controller; %w", h.Base, controller, ErrNotDelegated)
 		}
 	}
 	// Only the machine's root cgroup has no type, and only it is exempt from the rule.
 	if readWords(h.Base, "cgroup.type") != nil {
 		if others := otherPids(h.Base); len(others) > 0 {
-			return nil, fmt.Errorf("the cgroup %s also holds process %d; %s", h.Base, others[0], delegateAdvice)
+			return nil, fmt.Errorf("the cgroup %s also holds process %d; %w", h.Base, others[0], ErrNotDelegated)
 		}
 		h.Home = filepath.Join(h.Base, daemonsLeaf)
-		if err := moveSelf(h.Home); err != nil {
-			return nil, fmt.Errorf("%w; %s", err, delegateAdvice)
-		}
-	}
-	if err := h.enable(h.Base); err != nil {
-		return nil, fmt.Errorf("%w; %s", err, delegateAdvice)
 	}
 	return Layout{h}, nil
+}
+
+// delegate readies this process's v2 cgroup to give controllers to its children.
+func (h Hierarchy) delegate() (err error) {
+	if h.Home != h.Base {
+		err = moveSelf(h.Home)
+	}
+	if err == nil {
+		err = h.enable(h.Base)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; %w", err, ErrNotDelegated)
+	}
+	return nil
 }
 
 // enable gives the hierarchy's controllers to the children of dir. Under v1 they have them already.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
@@ -45,6 +46,18 @@ func (f folder) readConfig() (*keeperv1.Config, error) {
 	return config, nil
 }
 
+func (f folder) writeConfig(config *keeperv1.Config) error {
+	data, err := proto.Marshal(config)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(f.path(configFile), data, 0o600, renameio.WithTempDir(string(f)))
+}
+
+func (f folder) openStderr() (*os.File, error) {
+	return os.OpenFile(f.path(stderrFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
 // withSocket calls use with a path to the socket that fits in a socket address, however deep the folder is.
 func (f folder) withSocket(use func(path string) error) error {
 	fd, err := unix.Open(string(f), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -69,14 +82,24 @@ func (f folder) holdForLife() error {
 
 // tree returns the keeper's cgroups, or nil if it uses none.
 func (f folder) tree(config *keeperv1.Config) *isolation.Tree {
-	var layout isolation.Layout
-	for _, h := range config.GetCgroups() {
-		layout = append(layout, isolation.Hierarchy{Base: h.Base, Home: h.Home, Unified: h.Unified, Controllers: h.Controllers})
-	}
-	if layout == nil {
+	if len(config.GetCgroups()) == 0 {
 		return nil
 	}
-	return layout.Tree("heddle-" + f.name())
+	return layoutOf(config).Tree("heddle-" + f.name())
+}
+
+func layoutOf(config *keeperv1.Config) (layout isolation.Layout) {
+	for _, h := range config.Cgroups {
+		layout = append(layout, isolation.Hierarchy{Base: h.Base, Home: h.Home, Unified: h.Unified, Controllers: h.Controllers})
+	}
+	return layout
+}
+
+func hierarchiesOf(layout isolation.Layout) (all []*keeperv1.Hierarchy) {
+	for _, h := range layout {
+		all = append(all, &keeperv1.Hierarchy{Base: h.Base, Home: h.Home, Unified: h.Unified, Controllers: h.Controllers})
+	}
+	return all
 }
 
 // markVariable is in the environment of each task. Without cgroups it is

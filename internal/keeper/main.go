@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"strconv"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
 	"github.com/heddle-scheduler/heddle/internal/account"
@@ -46,7 +47,13 @@ func Main(dir string) error {
 		return errors.New("a keeper is started by its agent; run `heddle agent` instead")
 	}
 	closeInherited()
-	file := os.NewFile(listenerFD, socketFile)
+	var file *os.File
+	var err error
+	if os.Getenv(keeperVariable) != inUnit {
+		file = os.NewFile(listenerFD, socketFile)
+	} else if file, err = settleInUnit(folder(dir)); err != nil {
+		return err
+	}
 	listener, err := net.FileListener(file)
 	if err != nil {
 		return fmt.Errorf("taking over the keeper's socket: %w", err)
@@ -60,6 +67,11 @@ func Main(dir string) error {
 	k, err := newKeeper(folder(dir))
 	if err != nil {
 		return err
+	}
+	if k.config.Unit != "" {
+		if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
+			return fmt.Errorf("telling systemd of the start: %w", err)
+		}
 	}
 	go k.takeReadings()
 	go k.accept(listener.(*net.UnixListener))

@@ -41,6 +41,12 @@ func ephemeralPorts() portRange {
 	return r
 }
 
+// HasOwnPorts reports whether this machine has ports for tasks that no outgoing connection can take.
+func HasOwnPorts() bool {
+	avoid := ephemeralPorts()
+	return slices.ContainsFunc(taskPorts, func(r portRange) bool { return r.first < avoid.first || r.last > avoid.last })
+}
+
 // outside returns the parts of ranges that avoid leaves, or all of them if it leaves nothing.
 func outside(ranges []portRange, avoid portRange) (left []portRange) {
 	for _, r := range ranges {

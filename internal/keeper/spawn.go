@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/google/renameio/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/heddle-scheduler/heddle/internal/isolation"
@@ -34,6 +33,8 @@ type Options struct {
 	Root, Logs string
 	// Command runs Main on the folder that is appended to it.
 	Command []string
+	// Unit, if set, is a systemd template whose instances do that instead, each for the folder that it is named after.
+	Unit    string
 	Cgroups isolation.Layout
 	// Ephemeral keepers kill their tasks when the agent goes away.
 	Ephemeral bool
@@ -59,32 +60,34 @@ func NewSpawner(options Options) (*Spawner, error) {
 	s := &Spawner{root: options.Root, command: append([]string{program}, options.Command[1:]...)}
 	// Builds from source may share a version, and hashing the program would slow every start.
 	build := fmt.Sprintf("%s %q %d %d uid %d", version.String(), s.command, info.Size(), info.ModTime().UnixNano(), os.Getuid())
-	s.config = &keeperv1.Config{Protocol: protocol, Build: build, Boot: process.Boot(), Ephemeral: options.Ephemeral, Logs: options.Logs, Caches: options.Caches}
-	for _, h := range options.Cgroups {
-		s.config.Cgroups = append(s.config.Cgroups, &keeperv1.Hierarchy{Base: h.Base, Home: h.Home, Unified: h.Unified, Controllers: h.Controllers})
+	s.config = &keeperv1.Config{
+		Protocol: protocol, Build: build, Boot: process.Boot(), Ephemeral: options.Ephemeral, Logs: options.Logs, Caches: options.Caches,
+		Cgroups: hierarchiesOf(options.Cgroups), Unit: options.Unit,
 	}
 	return s, nil
 }
 
 // Matches reports whether a keeper is as good as a new one. One that is not must get no more starts.
 func (s *Spawner) Matches(h *Handle) bool {
-	theirs := proto.CloneOf(h.config)
-	theirs.PublicBin, theirs.PublicTokens = "", ""
-	return proto.Equal(theirs, s.config)
+	return proto.Equal(kindOf(h.config), kindOf(s.config))
+}
+
+// kindOf leaves out of a configuration what is one keeper's own.
+func kindOf(config *keeperv1.Config) *keeperv1.Config {
+	kind := proto.CloneOf(config)
+	if kind.PublicBin, kind.PublicTokens = "", ""; kind.Unit != "" {
+		for _, h := range kind.Cgroups {
+			h.Base, h.Home = "", ""
+		}
+	}
+	return kind
 }
 
 // Spawn starts a keeper, and returns once it answers.
 func (s *Spawner) Spawn() (*Handle, error) {
 	h := &Handle{dir: folder(filepath.Join(s.root, strings.ToLower(rand.Text()[:13]))), config: proto.CloneOf(s.config)}
 	h.config.PublicBin, h.config.PublicTokens = choosePublicBin(), choosePublicTokens()
-	err := s.start(h)
-	if err == nil {
-		if _, err = h.greet(); err != nil {
-			_ = h.process.Kill()
-			<-h.exited
-		}
-	}
-	if err != nil {
+	if err := s.start(h); err != nil {
 		h.Close()
 		remains := h.Remains()
 		if words := remains.LastWords(); words != "" {
@@ -100,14 +103,24 @@ func (s *Spawner) start(h *Handle) error {
 	if err := os.Mkdir(string(h.dir), 0o700); err != nil {
 		return err
 	}
-	config, err := proto.Marshal(h.config)
-	if err != nil {
+	if err := h.dir.writeConfig(h.config); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(h.dir.path(configFile), config, 0o600, renameio.WithTempDir(string(h.dir))); err != nil {
-		return err
+	if h.config.Unit != "" {
+		return startUnit(h)
 	}
-	stderr, err := os.OpenFile(h.dir.path(stderrFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	err := s.startChild(h)
+	if err == nil {
+		if _, err = h.greet(); err != nil {
+			_ = h.process.Kill()
+			<-h.exited
+		}
+	}
+	return err
+}
+
+func (s *Spawner) startChild(h *Handle) error {
+	stderr, err := h.dir.openStderr()
 	if err != nil {
 		return err
 	}

@@ -125,9 +125,10 @@ func (m userService) ListUsers(ctx context.Context, request *heddlev1.ListUsersR
 type clusterService struct{ *Manager }
 
 func (m clusterService) GetCluster(ctx context.Context, _ *heddlev1.GetClusterRequest) (*heddlev1.GetClusterResponse, error) {
-	return asUser(ctx, m.loop.Load(), func(_ *core.Core, _ time.Time, caller *core.User) (*heddlev1.GetClusterResponse, error) {
+	return asUser(ctx, m.loop.Load(), func(_ *core.Core, now time.Time, caller *core.User) (*heddlev1.GetClusterResponse, error) {
 		return &heddlev1.GetClusterResponse{
-			Name: m.cluster.Name, Incarnation: m.cluster.Incarnation, Version: version.String(), Caller: core.UserView(caller), Managers: m.Managers(), Leader: m.address,
+			Name: m.cluster.Name, Incarnation: m.cluster.Incarnation, Version: version.String(), Caller: core.UserView(caller),
+			Managers: m.Managers(), Leader: m.address, Time: timestamppb.New(now),
 		}, nil
 	})
 }

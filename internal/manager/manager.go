@@ -82,6 +82,7 @@ type Manager struct {
 	settled  chan struct{}
 	settle   func()
 	joinFile sync.Mutex
+	samples  samples
 	// elected is set from this manager's first term on, which may be long before it has loaded the state.
 	elected atomic.Bool
 	// founded is the incarnation of the cluster that this manager has tried to found, until a commit has shown whether it did.
@@ -158,6 +159,7 @@ func (m *Manager) start(ctx context.Context) error {
 	}
 	m.running.Go(func() { m.keepFiles(changed) })
 	m.running.Go(func() { watchAuthority(m.ctx, m.log, m.authority.Expires()) })
+	m.running.Go(m.takeSamples)
 	m.running.Go(func() { m.observer.writeJobLines(m.ctx) })
 	telemetry.Register(m.config.Metrics, &stateMetrics{manager: m})
 	telemetry.Register(m.config.Metrics, sizeMetrics{m})

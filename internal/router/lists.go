@@ -9,8 +9,20 @@ import (
 )
 
 func (r *Router) listJobs(ctx context.Context, who *caller, request *heddlev1.ListJobsRequest) (*heddlev1.ListJobsResponse, error) {
+	if request.Node != "" {
+		c, err := who.homeOf(request.Node)
+		if err != nil {
+			return nil, err
+		}
+		return ask[*heddlev1.ListJobsResponse](ctx, r, who, c, request)
+	}
 	p, err := list[*heddlev1.Job]{
-		order: func(a, b *heddlev1.Job) int { return a.SubmittedAt.AsTime().Compare(b.SubmittedAt.AsTime()) },
+		order: func(a, b *heddlev1.Job) int {
+			if request.NewestFirst {
+				a, b = b, a
+			}
+			return a.SubmittedAt.AsTime().Compare(b.SubmittedAt.AsTime())
+		},
 		fetch: func(ctx context.Context, c *cluster, token string, size int32) ([]*heddlev1.Job, string, error) {
 			one := proto.CloneOf(request)
 			one.PageToken, one.PageSize = token, size

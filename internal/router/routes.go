@@ -54,7 +54,7 @@ func routes() map[string]route {
 			ReinitializeTask CommitTask RollBackTask DeclareReady ReportProgress Finish`,
 	})
 	add(toOwn, map[string]string{
-		"ClusterService":    "GetCluster Backup",
+		"ClusterService":    "GetCluster ListSamples Backup",
 		"FederationService": "GetCard AddPeer RemovePeer MapUser ListPeers",
 		"NodeService":       "CreateJoinToken",
 		"QueueService":      "GetQueueFile ApplyQueueFile",

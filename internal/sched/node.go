@@ -80,6 +80,27 @@ func (n *Node) Allocated() (reserved, revocable resource.Vector) {
 	return reserved, revocable
 }
 
+// Device is the thousandths of one GPU that are held, divided as by Allocated.
+type Device struct{ Reserved, Revocable int64 }
+
+// Devices returns the node's GPUs by number.
+func (n *Node) Devices() []Device {
+	devices := make([]Device, len(n.room.devices))
+	for a := range n.Allocations() {
+		_, each := perDevice(a.Size.GPU)
+		for _, number := range a.Devices {
+			switch {
+			case number >= len(devices):
+			case a.Class == Revocable:
+				devices[number].Revocable += each
+			default:
+				devices[number].Reserved += each
+			}
+		}
+	}
+	return devices
+}
+
 // roomUntil returns the room, in one view, of an allocation that ends then. The caller must not change it.
 func (n *Node) roomUntil(v view, end int64) room {
 	r := n.room

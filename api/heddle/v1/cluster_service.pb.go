@@ -9,6 +9,8 @@ package heddlev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -67,8 +69,10 @@ type GetClusterResponse struct {
 	// Who asked.
 	Caller *User `protobuf:"bytes,4,opt,name=caller,proto3" json:"caller,omitempty"`
 	// HOST:PORT of each manager that runs, and of the one that answered.
-	Managers      []string `protobuf:"bytes,5,rep,name=managers,proto3" json:"managers,omitempty"`
-	Leader        string   `protobuf:"bytes,6,opt,name=leader,proto3" json:"leader,omitempty"`
+	Managers []string `protobuf:"bytes,5,rep,name=managers,proto3" json:"managers,omitempty"`
+	Leader   string   `protobuf:"bytes,6,opt,name=leader,proto3" json:"leader,omitempty"`
+	// The manager's clock.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -145,6 +149,189 @@ func (x *GetClusterResponse) GetLeader() string {
 	return ""
 }
 
+func (x *GetClusterResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+// Sample is the sum of Node's fields of these names, over the nodes that are not lost. It has "cpu", "mem" and "gpu".
+type Sample struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Capacity      map[string]float64     `protobuf:"bytes,2,rep,name=capacity,proto3" json:"capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Allocated     map[string]float64     `protobuf:"bytes,3,rep,name=allocated,proto3" json:"allocated,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Used          map[string]float64     `protobuf:"bytes,4,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Lent          map[string]float64     `protobuf:"bytes,5,rep,name=lent,proto3" json:"lent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sample) Reset() {
+	*x = Sample{}
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sample) ProtoMessage() {}
+
+func (x *Sample) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sample.ProtoReflect.Descriptor instead.
+func (*Sample) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Sample) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Sample) GetCapacity() map[string]float64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return nil
+}
+
+func (x *Sample) GetAllocated() map[string]float64 {
+	if x != nil {
+		return x.Allocated
+	}
+	return nil
+}
+
+func (x *Sample) GetUsed() map[string]float64 {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *Sample) GetLent() map[string]float64 {
+	if x != nil {
+		return x.Lent
+	}
+	return nil
+}
+
+type ListSamplesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far back to go. The default is an hour.
+	Span          *durationpb.Duration `protobuf:"bytes,1,opt,name=span,proto3" json:"span,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSamplesRequest) Reset() {
+	*x = ListSamplesRequest{}
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSamplesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSamplesRequest) ProtoMessage() {}
+
+func (x *ListSamplesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSamplesRequest.ProtoReflect.Descriptor instead.
+func (*ListSamplesRequest) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListSamplesRequest) GetSpan() *durationpb.Duration {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+type ListSamplesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// About 360 at most. Where more were taken, each is the mean of several.
+	Samples []*Sample `protobuf:"bytes,1,rep,name=samples,proto3" json:"samples,omitempty"`
+	// The time between two of them, unless there is a gap.
+	Interval      *durationpb.Duration `protobuf:"bytes,2,opt,name=interval,proto3" json:"interval,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSamplesResponse) Reset() {
+	*x = ListSamplesResponse{}
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSamplesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSamplesResponse) ProtoMessage() {}
+
+func (x *ListSamplesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSamplesResponse.ProtoReflect.Descriptor instead.
+func (*ListSamplesResponse) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListSamplesResponse) GetSamples() []*Sample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+func (x *ListSamplesResponse) GetInterval() *durationpb.Duration {
+	if x != nil {
+		return x.Interval
+	}
+	return nil
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -153,7 +340,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_heddle_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -165,7 +352,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_cluster_service_proto_msgTypes[2]
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -178,7 +365,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{2}
+	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{5}
 }
 
 type BackupResponse struct {
@@ -191,7 +378,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_heddle_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -203,7 +390,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_cluster_service_proto_msgTypes[3]
+	mi := &file_heddle_v1_cluster_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -216,7 +403,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{3}
+	return file_heddle_v1_cluster_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -230,21 +417,46 @@ var File_heddle_v1_cluster_service_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_cluster_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1fheddle/v1/cluster_service.proto\x12\theddle.v1\x1a\x1cheddle/v1/user_service.proto\"\x13\n" +
-	"\x11GetClusterRequest\"\xc1\x01\n" +
+	"\x1fheddle/v1/cluster_service.proto\x12\theddle.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cheddle/v1/user_service.proto\"\x13\n" +
+	"\x11GetClusterRequest\"\xf1\x01\n" +
 	"\x12GetClusterResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\tR\aversion\x12'\n" +
 	"\x06caller\x18\x04 \x01(\v2\x0f.heddle.v1.UserR\x06caller\x12\x1a\n" +
 	"\bmanagers\x18\x05 \x03(\tR\bmanagers\x12\x16\n" +
-	"\x06leader\x18\x06 \x01(\tR\x06leader\"\x0f\n" +
+	"\x06leader\x18\x06 \x01(\tR\x06leader\x12.\n" +
+	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x84\x04\n" +
+	"\x06Sample\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12;\n" +
+	"\bcapacity\x18\x02 \x03(\v2\x1f.heddle.v1.Sample.CapacityEntryR\bcapacity\x12>\n" +
+	"\tallocated\x18\x03 \x03(\v2 .heddle.v1.Sample.AllocatedEntryR\tallocated\x12/\n" +
+	"\x04used\x18\x04 \x03(\v2\x1b.heddle.v1.Sample.UsedEntryR\x04used\x12/\n" +
+	"\x04lent\x18\x05 \x03(\v2\x1b.heddle.v1.Sample.LentEntryR\x04lent\x1a;\n" +
+	"\rCapacityEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a<\n" +
+	"\x0eAllocatedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a7\n" +
+	"\tUsedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a7\n" +
+	"\tLentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"C\n" +
+	"\x12ListSamplesRequest\x12-\n" +
+	"\x04span\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04span\"y\n" +
+	"\x13ListSamplesResponse\x12+\n" +
+	"\asamples\x18\x01 \x03(\v2\x11.heddle.v1.SampleR\asamples\x125\n" +
+	"\binterval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\binterval\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x9c\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xea\x01\n" +
 	"\x0eClusterService\x12I\n" +
 	"\n" +
-	"GetCluster\x12\x1c.heddle.v1.GetClusterRequest\x1a\x1d.heddle.v1.GetClusterResponse\x12?\n" +
+	"GetCluster\x12\x1c.heddle.v1.GetClusterRequest\x1a\x1d.heddle.v1.GetClusterResponse\x12L\n" +
+	"\vListSamples\x12\x1d.heddle.v1.ListSamplesRequest\x1a\x1e.heddle.v1.ListSamplesResponse\x12?\n" +
 	"\x06Backup\x12\x18.heddle.v1.BackupRequest\x1a\x19.heddle.v1.BackupResponse0\x01B;Z9github.com/heddle-scheduler/heddle/api/heddle/v1;heddlev1b\x06proto3"
 
 var (
@@ -259,25 +471,45 @@ func file_heddle_v1_cluster_service_proto_rawDescGZIP() []byte {
 	return file_heddle_v1_cluster_service_proto_rawDescData
 }
 
-var file_heddle_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_heddle_v1_cluster_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_heddle_v1_cluster_service_proto_goTypes = []any{
-	(*GetClusterRequest)(nil),  // 0: heddle.v1.GetClusterRequest
-	(*GetClusterResponse)(nil), // 1: heddle.v1.GetClusterResponse
-	(*BackupRequest)(nil),      // 2: heddle.v1.BackupRequest
-	(*BackupResponse)(nil),     // 3: heddle.v1.BackupResponse
-	(*User)(nil),               // 4: heddle.v1.User
+	(*GetClusterRequest)(nil),     // 0: heddle.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),    // 1: heddle.v1.GetClusterResponse
+	(*Sample)(nil),                // 2: heddle.v1.Sample
+	(*ListSamplesRequest)(nil),    // 3: heddle.v1.ListSamplesRequest
+	(*ListSamplesResponse)(nil),   // 4: heddle.v1.ListSamplesResponse
+	(*BackupRequest)(nil),         // 5: heddle.v1.BackupRequest
+	(*BackupResponse)(nil),        // 6: heddle.v1.BackupResponse
+	nil,                           // 7: heddle.v1.Sample.CapacityEntry
+	nil,                           // 8: heddle.v1.Sample.AllocatedEntry
+	nil,                           // 9: heddle.v1.Sample.UsedEntry
+	nil,                           // 10: heddle.v1.Sample.LentEntry
+	(*User)(nil),                  // 11: heddle.v1.User
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
 }
 var file_heddle_v1_cluster_service_proto_depIdxs = []int32{
-	4, // 0: heddle.v1.GetClusterResponse.caller:type_name -> heddle.v1.User
-	0, // 1: heddle.v1.ClusterService.GetCluster:input_type -> heddle.v1.GetClusterRequest
-	2, // 2: heddle.v1.ClusterService.Backup:input_type -> heddle.v1.BackupRequest
-	1, // 3: heddle.v1.ClusterService.GetCluster:output_type -> heddle.v1.GetClusterResponse
-	3, // 4: heddle.v1.ClusterService.Backup:output_type -> heddle.v1.BackupResponse
-	3, // [3:5] is the sub-list for method output_type
-	1, // [1:3] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	11, // 0: heddle.v1.GetClusterResponse.caller:type_name -> heddle.v1.User
+	12, // 1: heddle.v1.GetClusterResponse.time:type_name -> google.protobuf.Timestamp
+	12, // 2: heddle.v1.Sample.time:type_name -> google.protobuf.Timestamp
+	7,  // 3: heddle.v1.Sample.capacity:type_name -> heddle.v1.Sample.CapacityEntry
+	8,  // 4: heddle.v1.Sample.allocated:type_name -> heddle.v1.Sample.AllocatedEntry
+	9,  // 5: heddle.v1.Sample.used:type_name -> heddle.v1.Sample.UsedEntry
+	10, // 6: heddle.v1.Sample.lent:type_name -> heddle.v1.Sample.LentEntry
+	13, // 7: heddle.v1.ListSamplesRequest.span:type_name -> google.protobuf.Duration
+	2,  // 8: heddle.v1.ListSamplesResponse.samples:type_name -> heddle.v1.Sample
+	13, // 9: heddle.v1.ListSamplesResponse.interval:type_name -> google.protobuf.Duration
+	0,  // 10: heddle.v1.ClusterService.GetCluster:input_type -> heddle.v1.GetClusterRequest
+	3,  // 11: heddle.v1.ClusterService.ListSamples:input_type -> heddle.v1.ListSamplesRequest
+	5,  // 12: heddle.v1.ClusterService.Backup:input_type -> heddle.v1.BackupRequest
+	1,  // 13: heddle.v1.ClusterService.GetCluster:output_type -> heddle.v1.GetClusterResponse
+	4,  // 14: heddle.v1.ClusterService.ListSamples:output_type -> heddle.v1.ListSamplesResponse
+	6,  // 15: heddle.v1.ClusterService.Backup:output_type -> heddle.v1.BackupResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_cluster_service_proto_init() }
@@ -292,7 +524,7 @@ func file_heddle_v1_cluster_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_cluster_service_proto_rawDesc), len(file_heddle_v1_cluster_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -60,7 +60,9 @@ type Node struct {
 	// What its health checks have found. It is drained for as long as that lasts.
 	HealthProblem string `protobuf:"bytes,18,opt,name=health_problem,json=healthProblem,proto3" json:"health_problem,omitempty"`
 	// The ids of jobs that have tasks there of which a restored manager has no record. They count in allocated and running.
-	UnknownJobs   []string `protobuf:"bytes,19,rep,name=unknown_jobs,json=unknownJobs,proto3" json:"unknown_jobs,omitempty"`
+	UnknownJobs []string `protobuf:"bytes,19,rep,name=unknown_jobs,json=unknownJobs,proto3" json:"unknown_jobs,omitempty"`
+	// One for each of its GPUs, by number.
+	Gpus          []*Device `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -228,6 +230,67 @@ func (x *Node) GetUnknownJobs() []string {
 	return nil
 }
 
+func (x *Node) GetGpus() []*Device {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// Device is how much of one GPU is held, from 0 to 1.
+type Device struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Node.
+	Allocated     float64 `protobuf:"fixed64,1,opt,name=allocated,proto3" json:"allocated,omitempty"`
+	Revocable     float64 `protobuf:"fixed64,2,opt,name=revocable,proto3" json:"revocable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Device) Reset() {
+	*x = Device{}
+	mi := &file_heddle_v1_node_service_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Device) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Device) ProtoMessage() {}
+
+func (x *Device) ProtoReflect() protoreflect.Message {
+	mi := &file_heddle_v1_node_service_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Device.ProtoReflect.Descriptor instead.
+func (*Device) Descriptor() ([]byte, []int) {
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Device) GetAllocated() float64 {
+	if x != nil {
+		return x.Allocated
+	}
+	return 0
+}
+
+func (x *Device) GetRevocable() float64 {
+	if x != nil {
+		return x.Revocable
+	}
+	return 0
+}
+
 type ListNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1000, which is the default.
@@ -239,7 +302,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[1]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +314,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[1]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +327,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{1}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ListNodesRequest) GetPageSize() int32 {
@@ -293,7 +356,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[2]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +368,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[2]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +381,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{2}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -351,7 +414,7 @@ type WatchNodeRequest struct {
 
 func (x *WatchNodeRequest) Reset() {
 	*x = WatchNodeRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[3]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +426,7 @@ func (x *WatchNodeRequest) String() string {
 func (*WatchNodeRequest) ProtoMessage() {}
 
 func (x *WatchNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[3]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +439,7 @@ func (x *WatchNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodeRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodeRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{3}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WatchNodeRequest) GetName() string {
@@ -395,7 +458,7 @@ type WatchNodeResponse struct {
 
 func (x *WatchNodeResponse) Reset() {
 	*x = WatchNodeResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[4]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +470,7 @@ func (x *WatchNodeResponse) String() string {
 func (*WatchNodeResponse) ProtoMessage() {}
 
 func (x *WatchNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[4]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +483,7 @@ func (x *WatchNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodeResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodeResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{4}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WatchNodeResponse) GetNode() *Node {
@@ -442,7 +505,7 @@ type DrainNodeRequest struct {
 
 func (x *DrainNodeRequest) Reset() {
 	*x = DrainNodeRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[5]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +517,7 @@ func (x *DrainNodeRequest) String() string {
 func (*DrainNodeRequest) ProtoMessage() {}
 
 func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[5]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +530,7 @@ func (x *DrainNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeRequest.ProtoReflect.Descriptor instead.
 func (*DrainNodeRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{5}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DrainNodeRequest) GetName() string {
@@ -500,7 +563,7 @@ type DrainNodeResponse struct {
 
 func (x *DrainNodeResponse) Reset() {
 	*x = DrainNodeResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[6]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +575,7 @@ func (x *DrainNodeResponse) String() string {
 func (*DrainNodeResponse) ProtoMessage() {}
 
 func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[6]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +588,7 @@ func (x *DrainNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainNodeResponse.ProtoReflect.Descriptor instead.
 func (*DrainNodeResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{6}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DrainNodeResponse) GetNode() *Node {
@@ -544,7 +607,7 @@ type ResumeNodeRequest struct {
 
 func (x *ResumeNodeRequest) Reset() {
 	*x = ResumeNodeRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[7]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +619,7 @@ func (x *ResumeNodeRequest) String() string {
 func (*ResumeNodeRequest) ProtoMessage() {}
 
 func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[7]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +632,7 @@ func (x *ResumeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{7}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResumeNodeRequest) GetName() string {
@@ -588,7 +651,7 @@ type ResumeNodeResponse struct {
 
 func (x *ResumeNodeResponse) Reset() {
 	*x = ResumeNodeResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[8]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +663,7 @@ func (x *ResumeNodeResponse) String() string {
 func (*ResumeNodeResponse) ProtoMessage() {}
 
 func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[8]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +676,7 @@ func (x *ResumeNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeNodeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeNodeResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{8}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ResumeNodeResponse) GetNode() *Node {
@@ -634,7 +697,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[9]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +709,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[9]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +722,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{9}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -684,7 +747,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[10]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +759,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[10]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +772,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{10}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{11}
 }
 
 type CreateJoinTokenRequest struct {
@@ -724,7 +787,7 @@ type CreateJoinTokenRequest struct {
 
 func (x *CreateJoinTokenRequest) Reset() {
 	*x = CreateJoinTokenRequest{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[11]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +799,7 @@ func (x *CreateJoinTokenRequest) String() string {
 func (*CreateJoinTokenRequest) ProtoMessage() {}
 
 func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[11]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +812,7 @@ func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{11}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CreateJoinTokenRequest) GetTtl() *durationpb.Duration {
@@ -776,7 +839,7 @@ type CreateJoinTokenResponse struct {
 
 func (x *CreateJoinTokenResponse) Reset() {
 	*x = CreateJoinTokenResponse{}
-	mi := &file_heddle_v1_node_service_proto_msgTypes[12]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +851,7 @@ func (x *CreateJoinTokenResponse) String() string {
 func (*CreateJoinTokenResponse) ProtoMessage() {}
 
 func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_heddle_v1_node_service_proto_msgTypes[12]
+	mi := &file_heddle_v1_node_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +864,7 @@ func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenResponse) Descriptor() ([]byte, []int) {
-	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{12}
+	return file_heddle_v1_node_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CreateJoinTokenResponse) GetToken() string {
@@ -822,7 +885,8 @@ var File_heddle_v1_node_service_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_node_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1cheddle/v1/node_service.proto\x12\theddle.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"heddle/v1/federation_service.proto\"\xf4\t\n" +
+	"\x1cheddle/v1/node_service.proto\x12\theddle.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"heddle/v1/federation_service.proto\"\x9b\n" +
+	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
@@ -843,7 +907,8 @@ const file_heddle_v1_node_service_proto_rawDesc = "" +
 	"\x0erevocable_used\x18\x10 \x03(\v2\".heddle.v1.Node.RevocableUsedEntryR\rrevocableUsed\x12%\n" +
 	"\x0elending_reason\x18\x11 \x01(\tR\rlendingReason\x12%\n" +
 	"\x0ehealth_problem\x18\x12 \x01(\tR\rhealthProblem\x12!\n" +
-	"\funknown_jobs\x18\x13 \x03(\tR\vunknownJobs\x1a;\n" +
+	"\funknown_jobs\x18\x13 \x03(\tR\vunknownJobs\x12%\n" +
+	"\x04gpus\x18\x14 \x03(\v2\x11.heddle.v1.DeviceR\x04gpus\x1a;\n" +
 	"\rCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a<\n" +
@@ -867,7 +932,10 @@ const file_heddle_v1_node_service_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a@\n" +
 	"\x12RevocableUsedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"N\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"D\n" +
+	"\x06Device\x12\x1c\n" +
+	"\tallocated\x18\x01 \x01(\x01R\tallocated\x12\x1c\n" +
+	"\trevocable\x18\x02 \x01(\x01R\trevocable\"N\n" +
 	"\x10ListNodesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -924,67 +992,69 @@ func file_heddle_v1_node_service_proto_rawDescGZIP() []byte {
 	return file_heddle_v1_node_service_proto_rawDescData
 }
 
-var file_heddle_v1_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_heddle_v1_node_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_heddle_v1_node_service_proto_goTypes = []any{
 	(*Node)(nil),                    // 0: heddle.v1.Node
-	(*ListNodesRequest)(nil),        // 1: heddle.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),       // 2: heddle.v1.ListNodesResponse
-	(*WatchNodeRequest)(nil),        // 3: heddle.v1.WatchNodeRequest
-	(*WatchNodeResponse)(nil),       // 4: heddle.v1.WatchNodeResponse
-	(*DrainNodeRequest)(nil),        // 5: heddle.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),       // 6: heddle.v1.DrainNodeResponse
-	(*ResumeNodeRequest)(nil),       // 7: heddle.v1.ResumeNodeRequest
-	(*ResumeNodeResponse)(nil),      // 8: heddle.v1.ResumeNodeResponse
-	(*RemoveNodeRequest)(nil),       // 9: heddle.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),      // 10: heddle.v1.RemoveNodeResponse
-	(*CreateJoinTokenRequest)(nil),  // 11: heddle.v1.CreateJoinTokenRequest
-	(*CreateJoinTokenResponse)(nil), // 12: heddle.v1.CreateJoinTokenResponse
-	nil,                             // 13: heddle.v1.Node.CapacityEntry
-	nil,                             // 14: heddle.v1.Node.AllocatedEntry
-	nil,                             // 15: heddle.v1.Node.LabelsEntry
-	nil,                             // 16: heddle.v1.Node.UsedEntry
-	nil,                             // 17: heddle.v1.Node.LendableEntry
-	nil,                             // 18: heddle.v1.Node.LentEntry
-	nil,                             // 19: heddle.v1.Node.RevocableEntry
-	nil,                             // 20: heddle.v1.Node.RevocableUsedEntry
-	(*MissingCluster)(nil),          // 21: heddle.v1.MissingCluster
-	(*durationpb.Duration)(nil),     // 22: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 23: google.protobuf.Timestamp
+	(*Device)(nil),                  // 1: heddle.v1.Device
+	(*ListNodesRequest)(nil),        // 2: heddle.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),       // 3: heddle.v1.ListNodesResponse
+	(*WatchNodeRequest)(nil),        // 4: heddle.v1.WatchNodeRequest
+	(*WatchNodeResponse)(nil),       // 5: heddle.v1.WatchNodeResponse
+	(*DrainNodeRequest)(nil),        // 6: heddle.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),       // 7: heddle.v1.DrainNodeResponse
+	(*ResumeNodeRequest)(nil),       // 8: heddle.v1.ResumeNodeRequest
+	(*ResumeNodeResponse)(nil),      // 9: heddle.v1.ResumeNodeResponse
+	(*RemoveNodeRequest)(nil),       // 10: heddle.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),      // 11: heddle.v1.RemoveNodeResponse
+	(*CreateJoinTokenRequest)(nil),  // 12: heddle.v1.CreateJoinTokenRequest
+	(*CreateJoinTokenResponse)(nil), // 13: heddle.v1.CreateJoinTokenResponse
+	nil,                             // 14: heddle.v1.Node.CapacityEntry
+	nil,                             // 15: heddle.v1.Node.AllocatedEntry
+	nil,                             // 16: heddle.v1.Node.LabelsEntry
+	nil,                             // 17: heddle.v1.Node.UsedEntry
+	nil,                             // 18: heddle.v1.Node.LendableEntry
+	nil,                             // 19: heddle.v1.Node.LentEntry
+	nil,                             // 20: heddle.v1.Node.RevocableEntry
+	nil,                             // 21: heddle.v1.Node.RevocableUsedEntry
+	(*MissingCluster)(nil),          // 22: heddle.v1.MissingCluster
+	(*durationpb.Duration)(nil),     // 23: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
 }
 var file_heddle_v1_node_service_proto_depIdxs = []int32{
-	13, // 0: heddle.v1.Node.capacity:type_name -> heddle.v1.Node.CapacityEntry
-	14, // 1: heddle.v1.Node.allocated:type_name -> heddle.v1.Node.AllocatedEntry
-	15, // 2: heddle.v1.Node.labels:type_name -> heddle.v1.Node.LabelsEntry
-	16, // 3: heddle.v1.Node.used:type_name -> heddle.v1.Node.UsedEntry
-	17, // 4: heddle.v1.Node.lendable:type_name -> heddle.v1.Node.LendableEntry
-	18, // 5: heddle.v1.Node.lent:type_name -> heddle.v1.Node.LentEntry
-	19, // 6: heddle.v1.Node.revocable:type_name -> heddle.v1.Node.RevocableEntry
-	20, // 7: heddle.v1.Node.revocable_used:type_name -> heddle.v1.Node.RevocableUsedEntry
-	0,  // 8: heddle.v1.ListNodesResponse.nodes:type_name -> heddle.v1.Node
-	21, // 9: heddle.v1.ListNodesResponse.missing_clusters:type_name -> heddle.v1.MissingCluster
-	0,  // 10: heddle.v1.WatchNodeResponse.node:type_name -> heddle.v1.Node
-	22, // 11: heddle.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
-	0,  // 12: heddle.v1.DrainNodeResponse.node:type_name -> heddle.v1.Node
-	0,  // 13: heddle.v1.ResumeNodeResponse.node:type_name -> heddle.v1.Node
-	22, // 14: heddle.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	23, // 15: heddle.v1.CreateJoinTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 16: heddle.v1.NodeService.ListNodes:input_type -> heddle.v1.ListNodesRequest
-	3,  // 17: heddle.v1.NodeService.WatchNode:input_type -> heddle.v1.WatchNodeRequest
-	5,  // 18: heddle.v1.NodeService.DrainNode:input_type -> heddle.v1.DrainNodeRequest
-	7,  // 19: heddle.v1.NodeService.ResumeNode:input_type -> heddle.v1.ResumeNodeRequest
-	9,  // 20: heddle.v1.NodeService.RemoveNode:input_type -> heddle.v1.RemoveNodeRequest
-	11, // 21: heddle.v1.NodeService.CreateJoinToken:input_type -> heddle.v1.CreateJoinTokenRequest
-	2,  // 22: heddle.v1.NodeService.ListNodes:output_type -> heddle.v1.ListNodesResponse
-	4,  // 23: heddle.v1.NodeService.WatchNode:output_type -> heddle.v1.WatchNodeResponse
-	6,  // 24: heddle.v1.NodeService.DrainNode:output_type -> heddle.v1.DrainNodeResponse
-	8,  // 25: heddle.v1.NodeService.ResumeNode:output_type -> heddle.v1.ResumeNodeResponse
-	10, // 26: heddle.v1.NodeService.RemoveNode:output_type -> heddle.v1.RemoveNodeResponse
-	12, // 27: heddle.v1.NodeService.CreateJoinToken:output_type -> heddle.v1.CreateJoinTokenResponse
-	22, // [22:28] is the sub-list for method output_type
-	16, // [16:22] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	14, // 0: heddle.v1.Node.capacity:type_name -> heddle.v1.Node.CapacityEntry
+	15, // 1: heddle.v1.Node.allocated:type_name -> heddle.v1.Node.AllocatedEntry
+	16, // 2: heddle.v1.Node.labels:type_name -> heddle.v1.Node.LabelsEntry
+	17, // 3: heddle.v1.Node.used:type_name -> heddle.v1.Node.UsedEntry
+	18, // 4: heddle.v1.Node.lendable:type_name -> heddle.v1.Node.LendableEntry
+	19, // 5: heddle.v1.Node.lent:type_name -> heddle.v1.Node.LentEntry
+	20, // 6: heddle.v1.Node.revocable:type_name -> heddle.v1.Node.RevocableEntry
+	21, // 7: heddle.v1.Node.revocable_used:type_name -> heddle.v1.Node.RevocableUsedEntry
+	1,  // 8: heddle.v1.Node.gpus:type_name -> heddle.v1.Device
+	0,  // 9: heddle.v1.ListNodesResponse.nodes:type_name -> heddle.v1.Node
+	22, // 10: heddle.v1.ListNodesResponse.missing_clusters:type_name -> heddle.v1.MissingCluster
+	0,  // 11: heddle.v1.WatchNodeResponse.node:type_name -> heddle.v1.Node
+	23, // 12: heddle.v1.DrainNodeRequest.deadline:type_name -> google.protobuf.Duration
+	0,  // 13: heddle.v1.DrainNodeResponse.node:type_name -> heddle.v1.Node
+	0,  // 14: heddle.v1.ResumeNodeResponse.node:type_name -> heddle.v1.Node
+	23, // 15: heddle.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	24, // 16: heddle.v1.CreateJoinTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	2,  // 17: heddle.v1.NodeService.ListNodes:input_type -> heddle.v1.ListNodesRequest
+	4,  // 18: heddle.v1.NodeService.WatchNode:input_type -> heddle.v1.WatchNodeRequest
+	6,  // 19: heddle.v1.NodeService.DrainNode:input_type -> heddle.v1.DrainNodeRequest
+	8,  // 20: heddle.v1.NodeService.ResumeNode:input_type -> heddle.v1.ResumeNodeRequest
+	10, // 21: heddle.v1.NodeService.RemoveNode:input_type -> heddle.v1.RemoveNodeRequest
+	12, // 22: heddle.v1.NodeService.CreateJoinToken:input_type -> heddle.v1.CreateJoinTokenRequest
+	3,  // 23: heddle.v1.NodeService.ListNodes:output_type -> heddle.v1.ListNodesResponse
+	5,  // 24: heddle.v1.NodeService.WatchNode:output_type -> heddle.v1.WatchNodeResponse
+	7,  // 25: heddle.v1.NodeService.DrainNode:output_type -> heddle.v1.DrainNodeResponse
+	9,  // 26: heddle.v1.NodeService.ResumeNode:output_type -> heddle.v1.ResumeNodeResponse
+	11, // 27: heddle.v1.NodeService.RemoveNode:output_type -> heddle.v1.RemoveNodeResponse
+	13, // 28: heddle.v1.NodeService.CreateJoinToken:output_type -> heddle.v1.CreateJoinTokenResponse
+	23, // [23:29] is the sub-list for method output_type
+	17, // [17:23] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_heddle_v1_node_service_proto_init() }
@@ -999,7 +1069,7 @@ func file_heddle_v1_node_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_heddle_v1_node_service_proto_rawDesc), len(file_heddle_v1_node_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,9 @@ type sink struct {
 type cursor struct {
 	sync.Mutex
 	author *lane
+	// status is the line that stays beneath all others on a terminal, and drawn says that it is there now.
+	status string
+	drawn  bool
 }
 
 // NewMerger returns a merger. With tag, each line starts with its task's rank.
@@ -190,7 +194,9 @@ func (l *lane) emit(data []byte) error {
 	defer l.Unlock()
 	continues := l.author == l || l.author != nil && l.author.direct && l.direct
 	var out []byte
-	if l.author != nil && !continues {
+	if l.drawn {
+		out, l.drawn = []byte(eraseLine), false
+	} else if l.author != nil && !continues {
 		out = []byte("\n")
 	}
 	switch {
@@ -208,6 +214,9 @@ func (l *lane) emit(data []byte) error {
 	}
 	if l.author = l; data[len(data)-1] == '\n' {
 		l.author = nil
+		if l.drawn = l.status != ""; l.drawn {
+			out = append(slices.Clip(out), l.status...)
+		}
 	}
 	if _, err := l.writer.Write(out); err != nil {
 		return fmt.Errorf("writing the job's output: %w", err)

@@ -58,29 +58,6 @@ func (c *Core) placeOf(token string) (uint64, error) {
 	return place, nil
 }
 
-// ListJobs returns a page of jobs.
-func (c *Core) ListJobs(caller *User, request *heddlev1.ListJobsRequest) (*heddlev1.ListJobsResponse, error) {
-	from, err := c.placeOf(request.PageToken)
-	if err != nil {
-		return nil, err
-	}
-	jobs, page, scanned := &c.active, &heddlev1.ListJobsResponse{}, 0
-	if request.Finished {
-		jobs = &c.jobs
-	}
-	jobs.Ascend(from, func(id uint64, e *entry) bool {
-		if scanned++; scanned > maxScan || len(page.Jobs) == pageSize(request.PageSize) {
-			page.NextPageToken = c.cursor(id)
-			return false
-		}
-		if request.AllUsers || e.user == caller.Name {
-			page.Jobs = append(page.Jobs, c.jobView(caller, e))
-		}
-		return true
-	})
-	return page, nil
-}
-
 // GetJob returns a job with its events and, to its user or an admin, its specification.
 func (c *Core) GetJob(caller *User, request *heddlev1.GetJobRequest) (*heddlev1.GetJobResponse, error) {
 	e, err := c.findJob(request.Id)
@@ -120,9 +97,8 @@ func (c *Core) ListTasks(caller *User, request *heddlev1.ListTasksRequest) (*hed
 	if err != nil {
 		return nil, err
 	}
-	states := []string{string(job.Pending), string(job.Running), string(job.Succeeded), string(job.Failed), string(job.Cancelled)}
-	if request.State != "" && !slices.Contains(states, request.State) {
-		return nil, invalid(suggest.Unknown("state", clip(request.State, 40), states))
+	if err := checkState(request.State); err != nil {
+		return nil, err
 	}
 	place, err := c.placeOf(request.PageToken)
 	from, end := int(place), e.Ranks.Len()
@@ -145,6 +121,15 @@ func (c *Core) ListTasks(caller *User, request *heddlev1.ListTasksRequest) (*hed
 		}
 	}
 	return page, nil
+}
+
+// checkState refuses a filter that no job or task could pass.
+func checkState(state string) error {
+	states := []string{string(job.Pending), string(job.Running), string(job.Succeeded), string(job.Failed), string(job.Cancelled)}
+	if state != "" && !slices.Contains(states, state) {
+		return invalid(suggest.Unknown("state", clip(state, 40), states))
+	}
+	return nil
 }
 
 func (e *entry) indexOf(rank int32) (int, error) {

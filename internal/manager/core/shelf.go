@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
@@ -76,6 +77,25 @@ func (k *keptRevision) open() *revision {
 		k.opened = &revision{Plan: plan, keptRevision: k}
 	}
 	return k.opened
+}
+
+// The numbers of two fields of JobSpec.
+const nameField, queueField = 1, 3
+
+// labels returns the job's name and queue without opening the revision, so that a search can pass over many.
+func (k *keptRevision) labels() (name, queue []byte) {
+	for rest := k.encoded; len(rest) > 0 && (name == nil || queue == nil); {
+		number, _, tag := protowire.ConsumeTag(rest)
+		_, _, length := protowire.ConsumeField(rest)
+		switch number {
+		case nameField:
+			name, _ = protowire.ConsumeBytes(rest[tag:])
+		case queueField:
+			queue, _ = protowire.ConsumeBytes(rest[tag:])
+		}
+		rest = rest[length:]
+	}
+	return name, queue
 }
 
 func (k *keptRevision) decode() (*jobspec.Plan, error) {

@@ -32,6 +32,32 @@ func (t *Totals) noteExit(cause job.Cause) {
 	t.Exits[string(cause)]++
 }
 
+// Sample is the sum of the nodes that are not lost, as their views would give it.
+type Sample struct {
+	Time                            time.Time
+	Capacity, Allocated, Used, Lent resource.Vector
+}
+
+// Sample looks at every node.
+func (c *Core) Sample() Sample {
+	s := Sample{Time: c.now}
+	add := func(sum *resource.Vector, v resource.Vector) {
+		sum.CPU, sum.Mem, sum.GPU = sum.CPU+v.CPU, sum.Mem+v.Mem, sum.GPU+v.GPU
+	}
+	c.nodes.Scan(func(_ string, n *node) bool {
+		if n.place != nil && !n.Lost {
+			allocated, _ := n.place.Allocated()
+			_, lent := n.place.Lendable()
+			add(&s.Capacity, n.place.Capacity)
+			add(&s.Allocated, allocated)
+			add(&s.Used, measured(n.load.GetUsed()))
+			add(&s.Lent, lent)
+		}
+		return true
+	})
+	return s
+}
+
 // Stats is the cluster in numbers.
 type Stats struct {
 	Totals

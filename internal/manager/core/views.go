@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/job"
 	"github.com/heddle-scheduler/heddle/internal/launch"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sched"
 )
 
 const pausedReason = "most or all nodes are silent, so none counts as lost; `heddle nodes remove` gives one up"
@@ -131,6 +132,7 @@ func (c *Core) nodeView(n *node) *heddlev1.Node {
 	if n.place != nil {
 		capacity = n.place.Capacity
 		allocated, revocable = n.place.Allocated()
+		view.Gpus = deviceViews(n.place)
 		for held := range n.place.Allocations() {
 			if known, ok := held.Data.(*allocation); ok {
 				view.Running += int32(len(known.attempts))
@@ -152,6 +154,13 @@ func (c *Core) nodeView(n *node) *heddlev1.Node {
 		view.Reason = fmt.Sprintf("it runs %d tasks that began after the backup, as of job %s", len(n.unknown), view.UnknownJobs[0])
 	}
 	return view
+}
+
+func deviceViews(n *sched.Node) (views []*heddlev1.Device) {
+	for _, d := range n.Devices() {
+		views = append(views, &heddlev1.Device{Allocated: resource.ToFloat(resource.GPU, d.Reserved), Revocable: resource.ToFloat(resource.GPU, d.Revocable)})
+	}
+	return views
 }
 
 func (n *node) state() string {

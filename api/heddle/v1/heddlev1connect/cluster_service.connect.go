@@ -36,6 +36,9 @@ const (
 	// ClusterServiceGetClusterProcedure is the fully-qualified name of the ClusterService's GetCluster
 	// RPC.
 	ClusterServiceGetClusterProcedure = "/heddle.v1.ClusterService/GetCluster"
+	// ClusterServiceListSamplesProcedure is the fully-qualified name of the ClusterService's
+	// ListSamples RPC.
+	ClusterServiceListSamplesProcedure = "/heddle.v1.ClusterService/ListSamples"
 	// ClusterServiceBackupProcedure is the fully-qualified name of the ClusterService's Backup RPC.
 	ClusterServiceBackupProcedure = "/heddle.v1.ClusterService/Backup"
 )
@@ -43,6 +46,9 @@ const (
 // ClusterServiceClient is a client for the heddle.v1.ClusterService service.
 type ClusterServiceClient interface {
 	GetCluster(context.Context, *v1.GetClusterRequest) (*v1.GetClusterResponse, error)
+	// ListSamples lists the totals of the cluster's own nodes over time, oldest first, for any user.
+	// They are in the leader's memory, so they go back at most a day, and no further than its start.
+	ListSamples(context.Context, *v1.ListSamplesRequest) (*v1.ListSamplesResponse, error)
 	// Backup streams a backup file of the cluster as it is now, for admins. It holds the cluster's keys.
 	Backup(context.Context, *v1.BackupRequest) (*connect.ServerStreamForClient[v1.BackupResponse], error)
 }
@@ -64,6 +70,12 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(clusterServiceMethods.ByName("GetCluster")),
 			connect.WithClientOptions(opts...),
 		),
+		listSamples: connect.NewClient[v1.ListSamplesRequest, v1.ListSamplesResponse](
+			httpClient,
+			baseURL+ClusterServiceListSamplesProcedure,
+			connect.WithSchema(clusterServiceMethods.ByName("ListSamples")),
+			connect.WithClientOptions(opts...),
+		),
 		backup: connect.NewClient[v1.BackupRequest, v1.BackupResponse](
 			httpClient,
 			baseURL+ClusterServiceBackupProcedure,
@@ -75,13 +87,23 @@ func NewClusterServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 
 // clusterServiceClient implements ClusterServiceClient.
 type clusterServiceClient struct {
-	getCluster *connect.Client[v1.GetClusterRequest, v1.GetClusterResponse]
-	backup     *connect.Client[v1.BackupRequest, v1.BackupResponse]
+	getCluster  *connect.Client[v1.GetClusterRequest, v1.GetClusterResponse]
+	listSamples *connect.Client[v1.ListSamplesRequest, v1.ListSamplesResponse]
+	backup      *connect.Client[v1.BackupRequest, v1.BackupResponse]
 }
 
 // GetCluster calls heddle.v1.ClusterService.GetCluster.
 func (c *clusterServiceClient) GetCluster(ctx context.Context, req *v1.GetClusterRequest) (*v1.GetClusterResponse, error) {
 	response, err := c.getCluster.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListSamples calls heddle.v1.ClusterService.ListSamples.
+func (c *clusterServiceClient) ListSamples(ctx context.Context, req *v1.ListSamplesRequest) (*v1.ListSamplesResponse, error) {
+	response, err := c.listSamples.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -96,6 +118,9 @@ func (c *clusterServiceClient) Backup(ctx context.Context, req *v1.BackupRequest
 // ClusterServiceHandler is an implementation of the heddle.v1.ClusterService service.
 type ClusterServiceHandler interface {
 	GetCluster(context.Context, *v1.GetClusterRequest) (*v1.GetClusterResponse, error)
+	// ListSamples lists the totals of the cluster's own nodes over time, oldest first, for any user.
+	// They are in the leader's memory, so they go back at most a day, and no further than its start.
+	ListSamples(context.Context, *v1.ListSamplesRequest) (*v1.ListSamplesResponse, error)
 	// Backup streams a backup file of the cluster as it is now, for admins. It holds the cluster's keys.
 	Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error
 }
@@ -113,6 +138,12 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		connect.WithSchema(clusterServiceMethods.ByName("GetCluster")),
 		connect.WithHandlerOptions(opts...),
 	)
+	clusterServiceListSamplesHandler := connect.NewUnaryHandlerSimple(
+		ClusterServiceListSamplesProcedure,
+		svc.ListSamples,
+		connect.WithSchema(clusterServiceMethods.ByName("ListSamples")),
+		connect.WithHandlerOptions(opts...),
+	)
 	clusterServiceBackupHandler := connect.NewServerStreamHandlerSimple(
 		ClusterServiceBackupProcedure,
 		svc.Backup,
@@ -123,6 +154,8 @@ func NewClusterServiceHandler(svc ClusterServiceHandler, opts ...connect.Handler
 		switch r.URL.Path {
 		case ClusterServiceGetClusterProcedure:
 			clusterServiceGetClusterHandler.ServeHTTP(w, r)
+		case ClusterServiceListSamplesProcedure:
+			clusterServiceListSamplesHandler.ServeHTTP(w, r)
 		case ClusterServiceBackupProcedure:
 			clusterServiceBackupHandler.ServeHTTP(w, r)
 		default:
@@ -136,6 +169,10 @@ type UnimplementedClusterServiceHandler struct{}
 
 func (UnimplementedClusterServiceHandler) GetCluster(context.Context, *v1.GetClusterRequest) (*v1.GetClusterResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("heddle.v1.ClusterService.GetCluster is not implemented"))
+}
+
+func (UnimplementedClusterServiceHandler) ListSamples(context.Context, *v1.ListSamplesRequest) (*v1.ListSamplesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("heddle.v1.ClusterService.ListSamples is not implemented"))
 }
 
 func (UnimplementedClusterServiceHandler) Backup(context.Context, *v1.BackupRequest, *connect.ServerStream[v1.BackupResponse]) error {

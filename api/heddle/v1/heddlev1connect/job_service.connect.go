@@ -91,7 +91,7 @@ type JobServiceClient interface {
 	// A specification that SubmitJob would refuse is refused in the same way.
 	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
-	// ListJobs lists jobs, oldest first.
+	// ListJobs lists the jobs that pass all of the request's filters, oldest first.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
 	// ListTasks lists a job's tasks by rank.
 	ListTasks(context.Context, *v1.ListTasksRequest) (*v1.ListTasksResponse, error)
@@ -404,7 +404,7 @@ type JobServiceHandler interface {
 	// A specification that SubmitJob would refuse is refused in the same way.
 	ExplainJob(context.Context, *v1.ExplainJobRequest) (*v1.ExplainJobResponse, error)
 	GetJob(context.Context, *v1.GetJobRequest) (*v1.GetJobResponse, error)
-	// ListJobs lists jobs, oldest first.
+	// ListJobs lists the jobs that pass all of the request's filters, oldest first.
 	ListJobs(context.Context, *v1.ListJobsRequest) (*v1.ListJobsResponse, error)
 	// ListTasks lists a job's tasks by rank.
 	ListTasks(context.Context, *v1.ListTasksRequest) (*v1.ListTasksResponse, error)

@@ -397,8 +397,10 @@ type Config struct {
 	// A folder, not yet made, from which other accounts can run `heddle`.
 	PublicBin string `protobuf:"bytes,7,opt,name=public_bin,json=publicBin,proto3" json:"public_bin,omitempty"`
 	// A folder, not yet made, in which other accounts can reach their token files.
-	PublicTokens  string  `protobuf:"bytes,8,opt,name=public_tokens,json=publicTokens,proto3" json:"public_tokens,omitempty"`
-	Caches        *Caches `protobuf:"bytes,9,opt,name=caches,proto3" json:"caches,omitempty"`
+	PublicTokens string  `protobuf:"bytes,8,opt,name=public_tokens,json=publicTokens,proto3" json:"public_tokens,omitempty"`
+	Caches       *Caches `protobuf:"bytes,9,opt,name=caches,proto3" json:"caches,omitempty"`
+	// The systemd template of which it is an instance, if any. The keeper then replaces the places in cgroups by its unit's.
+	Unit          string `protobuf:"bytes,10,opt,name=unit,proto3" json:"unit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,6 +496,13 @@ func (x *Config) GetCaches() *Caches {
 		return x.Caches
 	}
 	return nil
+}
+
+func (x *Config) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
 }
 
 // Caches says where artifacts are kept, in a folder for each user id, and for how long.
@@ -807,7 +816,7 @@ const file_heddle_keeper_v1_records_proto_rawDesc = "" +
 	"launchTold\x12\x19\n" +
 	"\brun_told\x18\x04 \x01(\bR\arunTold\x128\n" +
 	"\tresources\x18\x05 \x01(\v2\x1a.heddle.agent.v1.ResourcesR\tresources\x12\x12\n" +
-	"\x04gpus\x18\x06 \x03(\x05R\x04gpus\"\xad\x02\n" +
+	"\x04gpus\x18\x06 \x03(\x05R\x04gpus\"\xc1\x02\n" +
 	"\x06Config\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12\x14\n" +
 	"\x05build\x18\x02 \x01(\tR\x05build\x12\x12\n" +
@@ -818,7 +827,9 @@ const file_heddle_keeper_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"public_bin\x18\a \x01(\tR\tpublicBin\x12#\n" +
 	"\rpublic_tokens\x18\b \x01(\tR\fpublicTokens\x120\n" +
-	"\x06caches\x18\t \x01(\v2\x18.heddle.keeper.v1.CachesR\x06caches\"\x81\x01\n" +
+	"\x06caches\x18\t \x01(\v2\x18.heddle.keeper.v1.CachesR\x06caches\x12\x12\n" +
+	"\x04unit\x18\n" +
+	" \x01(\tR\x04unit\"\x81\x01\n" +
 	"\x06Caches\x12\x10\n" +
 	"\x03own\x18\x01 \x01(\tR\x03own\x12\x16\n" +
 	"\x06others\x18\x02 \x01(\tR\x06others\x127\n" +
