@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/manager"
 )
 
 type scaleOptions struct {
 	nodes, running, pending, array, sizes int
 	store                                 storeFlags
+	// hold, if set, is told the path of the admin's configuration once the cluster is full. The benchmark then goes no further.
+	hold func(config string)
 }
 
 // ScaleResult is a manager's footprint at each stage, and how soon its successor is at work.
@@ -66,8 +70,12 @@ the same manager started again or, with --etcd, one that has stood by.`,
 	flags.IntVar(&o.array, "array", 10, "`N` running tasks in each job")
 	flags.IntVar(&o.pending, "pending", 100_000, "`N` pending jobs")
 	flags.IntVar(&o.sizes, "sizes", defaultSizes, "`N` sizes among the jobs; with one for each, the scheduler can treat no two alike")
+	hold := flags.Bool("hold", false, "once the cluster is full, print the path of its admin's configuration and keep it until Ctrl-C")
 	o.store.add(flags)
 	return report(cmd, func(ctx context.Context, progress func(string, ...any)) (fmt.Stringer, error) {
+		if *hold {
+			o.hold = func(config string) { fmt.Fprintln(cmd.OutOrStdout(), config) }
+		}
 		return measureScale(ctx, o, progress)
 	})
 }
@@ -119,7 +127,15 @@ func measureScale(ctx context.Context, o scaleOptions, progress func(string, ...
 			return s.awaitLaunches(o.running)
 		}},
 		{&r.WithPending, func() error { return s.submit(r.RunningJobs, r.RunningJobs+o.pending, single) }},
-		{&r.NewLeader, func() error { return s.replaceLeader(r) }},
+		{&r.NewLeader, func() error {
+			if o.hold == nil {
+				return s.replaceLeader(r)
+			}
+			s.progress("the cluster is full; Ctrl-C ends it\n")
+			o.hold(filepath.Join(s.managers[0].dir, manager.AdminFile))
+			<-s.life.Done()
+			return context.Cause(s.life)
+		}},
 	} {
 		if err := stage.play(); err != nil {
 			return nil, err

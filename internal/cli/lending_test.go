@@ -5,11 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	v1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	rpc "github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
+	"github.com/heddle-scheduler/heddle/internal/cli/output"
 )
 
 func serveLending(t *testing.T) *managertest.Manager {
@@ -95,16 +97,18 @@ func TestTopFitsTheScreen(t *testing.T) {
 		o.nodes, o.jobs = append(o.nodes, &v1.Node{Name: fmt.Sprint("n", i)}), append(o.jobs, &v1.Job{Id: fmt.Sprint(i)})
 	}
 	for most := 1; most < 120; most++ {
-		if got := len(o.lines(most)); got != min(most, len(o.lines(0))) {
+		if got := len(o.lines(output.Screen{}, most)); got != min(most, len(o.lines(output.Screen{}, 0))) {
 			t.Errorf("a screen of %d lines got %d", most, got)
 		}
 	}
-	lines := o.lines(22)
+	lines := o.lines(output.Screen{}, 22)
 	if cut := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !strings.HasPrefix(line, "and 44 more") }); len(cut) != 2 {
 		t.Errorf("the nodes and the jobs do not share the screen:\n%s", strings.Join(lines, "\n"))
 	}
-	if got, want := frame([]string{"ééééé", "a"}, 4), "\x1b[Hééé\x1b[K\na\x1b[K\n\x1b[J"; got != want {
-		t.Errorf("got %q, want %q", got, want)
+	for _, line := range o.lines(output.Screen{Width: 30}, 22) {
+		if utf8.RuneCountInString(line) > 30 {
+			t.Errorf("%q would wrap", line)
+		}
 	}
 }
 

@@ -63,6 +63,9 @@ func Main(args []string, opts Options) int {
 	return a.execute(args)
 }
 
+// Root returns the commands, to be described and not run.
+func Root(opts Options) *cobra.Command { return (&app{Options: opts}).rootCommand() }
+
 func (a *app) execute(args []string) (code int) {
 	defer func() { a.finishSpan(code) }()
 	ctx, stop := a.interrupts.context()

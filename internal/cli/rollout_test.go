@@ -14,7 +14,6 @@ import (
 	rpc "github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
-	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
 func parsed[M proto.Message](t *testing.T, message M, text string) M {
@@ -31,20 +30,20 @@ func rollingJob(state string, ready int32) *v1.Job {
 	}}
 }
 
-// serveRollout answers for a service whose rollout goes through these format.States, and returns the requests to start one.
+// serveRollout answers for a service whose rollout goes through these states, and returns the requests to start one.
 func serveRollout(t *testing.T, states ...*v1.Job) (*managertest.Manager, <-chan *v1.StartRolloutRequest) {
 	m, requests := managertest.Start(t), make(chan *v1.StartRolloutRequest, 1)
 	spec := parsed(t, &v1.JobSpec{}, `kind: "service" chdir: "/old" ports: "web" readiness {port: "web" after {seconds: 9}}
 		env [{key: "A" value: "job"}, {key: "PWD" value: "/old"}] groups {count: 2 command: "v1" resources {key: "cpu" value: 1}}`)
 	managertest.Unary(m, rpc.JobServiceGetJobProcedure, func(*v1.GetJobRequest) (*v1.GetJobResponse, error) {
-		return &v1.GetJobResponse{Job: format.States[0], Spec: spec}, nil
+		return &v1.GetJobResponse{Job: states[0], Spec: spec}, nil
 	})
 	managertest.Unary(m, rpc.RolloutServiceStartRolloutProcedure, func(r *v1.StartRolloutRequest) (*v1.StartRolloutResponse, error) {
 		requests <- r
-		return &v1.StartRolloutResponse{Job: format.States[0]}, nil
+		return &v1.StartRolloutResponse{Job: states[0]}, nil
 	})
 	managertest.Unary(m, rpc.RolloutServiceRollBackProcedure, func(*v1.RollBackRequest) (*v1.RollBackResponse, error) {
-		return &v1.RollBackResponse{Job: format.States[0]}, nil
+		return &v1.RollBackResponse{Job: states[0]}, nil
 	})
 	managertest.Stream(m, rpc.JobServiceWatchJobProcedure, func(ctx context.Context, _ *v1.WatchJobRequest, send func(*v1.WatchJobResponse)) {
 		for _, job := range states {
@@ -89,8 +88,8 @@ func TestRolloutSucceedsOnlyWithTheVersionAskedFor(t *testing.T) {
 		{"rollback 7", "rolling rolled_back", 1, "was rolled back"},
 	} {
 		var states []*v1.Job
-		for state := range strings.FieldsSeq(test.format.States) {
-			format.States = append(format.States, rollingJob(state, 2))
+		for state := range strings.FieldsSeq(test.states) {
+			states = append(states, rollingJob(state, 2))
 		}
 		m, _ := serveRollout(t, states...)
 		if i := heddle(t, m, test.line).wantExit(test.code, "2 of 2 ready; the message"); !strings.Contains(i.out.String()+i.err.String(), test.said) {

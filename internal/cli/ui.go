@@ -17,7 +17,7 @@ func (a *app) uiCommand() *cobra.Command {
 		Long: `Serve a web view of the cluster on this machine, with your own rights, until Ctrl-C.
 It prints a link that works once, and another each time that one is used.`,
 		Example: `  heddle ui
-  ssh -L 8420:127.0.0.1:8420 login1 heddle ui --listen 127.0.0.1:8420     # from another machine`,
+  ssh -t -L 8420:127.0.0.1:8420 login1 heddle ui --listen 127.0.0.1:8420     # from another machine`,
 		Args: exactly(),
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:0", "the loopback `ADDRESS` to serve on; port 0 is any that is free")

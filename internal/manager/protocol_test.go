@@ -116,7 +116,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 		"FederationService/AddPeer": {card, denied}, "FederationService/RemovePeer": {`{}`, denied}, "FederationService/MapUser": {`{}`, denied},
 		"JobService/ResizeTerminal":        {`{"job":"1","terminal":{"rows":1,"columns":1}}`, denied},
 		"MasterService/SetAllocationClass": {session, denied},
-		"ClusterService/GetCluster":        {`{}`, "ok"}, "JobService/SubmitJobs": {`{"requests":[` + trueJob + `]}`, "ok"},
+		"ClusterService/GetCluster":        {`{}`, "ok"}, "ClusterService/ListSamples": {`{}`, "ok"}, "JobService/SubmitJobs": {`{"requests":[` + trueJob + `]}`, "ok"},
 	}
 	for _, call := range strings.Fields("ReinitializeTask CommitTask RollBackTask DeclareReady") {
 		routes["MasterService/"+call] = routes["MasterService/Finish"]

@@ -74,10 +74,10 @@ func checkSource(t *testing.T, p *build.Package) {
 }
 
 func TestClientCommandsReachAClusterOnlyThroughTheClient(t *testing.T) {
-	for _, path := range []string{"internal/cli", "internal/cli/output"} {
+	for _, path := range []string{"internal/cli", "internal/cli/output", "internal/ui", "internal/doctor"} {
 		for _, imported := range load(t, path).Imports {
 			for _, banned := range []string{"net/http", "heddlev1connect", "internal/manager", "internal/agent", "internal/proto", "internal/store"} {
-				if strings.Contains(imported, banned) {
+				if strings.Contains(imported, banned) && (path != "internal/ui" || banned != "net/http") {
 					t.Errorf("%s imports %s", path, imported)
 				}
 			}

@@ -32,7 +32,7 @@ func isRouted(n *heddlev1.Node) bool { return strings.Contains(n.Name, "/") }
 // barred returns the resources of a node that are drawn as bars.
 func barred(n *heddlev1.Node) []string {
 	return slices.DeleteFunc(format.ResourceNames(n.Capacity), func(name string) bool {
-		return n.Capacity[name] == 0 || name == resource.GPU && len(n.Gpus) > 0
+		return n.Capacity[name] == 0 || name == resource.GPU && len(n.Devices) > 0
 	})
 }
 

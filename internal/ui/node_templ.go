@@ -112,12 +112,12 @@ func nodeFigures(n *heddlev1.Node) templ.Component {
 				return templ_7745c5c3_Err
 			}
 		}
-		if len(n.Gpus) > 0 {
+		if len(n.Devices) > 0 {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 7, "<span>GPUs</span> <span class=\"devices\">")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			for i, d := range n.Gpus {
+			for i, d := range n.Devices {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 8, "<span title=\"")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

@@ -2,10 +2,14 @@ package ui
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/a-h/templ"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/internal/format"
@@ -19,15 +23,22 @@ type queuesView struct {
 	queues []*heddlev1.Queue
 	// more is how many are left out.
 	more int
-	// scale is the length of every bar of a resource, so that queues can be compared.
+	// scale is the length of every bar of a resource, so that queues can be compared: the cluster's capacity, unless a queue has more.
 	scale map[string]float64
 }
 
 func (s *Server) queuesPage(ctx context.Context, v *visit) (templ.Component, error) {
 	queues, err := all(v, s.client.Queues(ctx, nil))
+	if err != nil {
+		return nil, err
+	}
+	samples, err := s.client.Samples(ctx, &heddlev1.ListSamplesRequest{Span: durationpb.New(time.Minute)})
 	typed := strings.ToLower(strings.TrimSpace(v.query.Get("q")))
 	queues = slices.DeleteFunc(queues, func(q *heddlev1.Queue) bool { return !strings.Contains(strings.ToLower(q.Name), typed) })
 	view := &queuesView{visit: v, queues: queues[:min(len(queues), mostQueues)], more: len(queues) - mostQueues, scale: map[string]float64{}}
+	for _, sample := range samples.GetSamples() {
+		maps.Copy(view.scale, sample.Capacity)
+	}
 	for _, q := range view.queues {
 		for _, name := range resourcesOf(q) {
 			view.scale[name] = max(view.scale[name], q.Allocated[name]+yielding(q, name), q.Guaranteed[name], q.Max[name])

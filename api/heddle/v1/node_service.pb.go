@@ -62,7 +62,7 @@ type Node struct {
 	// The ids of jobs that have tasks there of which a restored manager has no record. They count in allocated and running.
 	UnknownJobs []string `protobuf:"bytes,19,rep,name=unknown_jobs,json=unknownJobs,proto3" json:"unknown_jobs,omitempty"`
 	// One for each of its GPUs, by number.
-	Gpus          []*Device `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Devices       []*Device `protobuf:"bytes,20,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,9 +230,9 @@ func (x *Node) GetUnknownJobs() []string {
 	return nil
 }
 
-func (x *Node) GetGpus() []*Device {
+func (x *Node) GetDevices() []*Device {
 	if x != nil {
-		return x.Gpus
+		return x.Devices
 	}
 	return nil
 }
@@ -885,7 +885,7 @@ var File_heddle_v1_node_service_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_node_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1cheddle/v1/node_service.proto\x12\theddle.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"heddle/v1/federation_service.proto\"\x9b\n" +
+	"\x1cheddle/v1/node_service.proto\x12\theddle.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"heddle/v1/federation_service.proto\"\xa1\n" +
 	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -907,8 +907,8 @@ const file_heddle_v1_node_service_proto_rawDesc = "" +
 	"\x0erevocable_used\x18\x10 \x03(\v2\".heddle.v1.Node.RevocableUsedEntryR\rrevocableUsed\x12%\n" +
 	"\x0elending_reason\x18\x11 \x01(\tR\rlendingReason\x12%\n" +
 	"\x0ehealth_problem\x18\x12 \x01(\tR\rhealthProblem\x12!\n" +
-	"\funknown_jobs\x18\x13 \x03(\tR\vunknownJobs\x12%\n" +
-	"\x04gpus\x18\x14 \x03(\v2\x11.heddle.v1.DeviceR\x04gpus\x1a;\n" +
+	"\funknown_jobs\x18\x13 \x03(\tR\vunknownJobs\x12+\n" +
+	"\adevices\x18\x14 \x03(\v2\x11.heddle.v1.DeviceR\adevices\x1a;\n" +
 	"\rCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a<\n" +
@@ -1029,7 +1029,7 @@ var file_heddle_v1_node_service_proto_depIdxs = []int32{
 	19, // 5: heddle.v1.Node.lent:type_name -> heddle.v1.Node.LentEntry
 	20, // 6: heddle.v1.Node.revocable:type_name -> heddle.v1.Node.RevocableEntry
 	21, // 7: heddle.v1.Node.revocable_used:type_name -> heddle.v1.Node.RevocableUsedEntry
-	1,  // 8: heddle.v1.Node.gpus:type_name -> heddle.v1.Device
+	1,  // 8: heddle.v1.Node.devices:type_name -> heddle.v1.Device
 	0,  // 9: heddle.v1.ListNodesResponse.nodes:type_name -> heddle.v1.Node
 	22, // 10: heddle.v1.ListNodesResponse.missing_clusters:type_name -> heddle.v1.MissingCluster
 	0,  // 11: heddle.v1.WatchNodeResponse.node:type_name -> heddle.v1.Node

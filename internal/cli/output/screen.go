@@ -68,7 +68,7 @@ const (
 
 // Paint returns text in a colour, if the screen has any.
 func (s Screen) Paint(colour Colour, text string) string {
-	if !s.Colour || colour == "" {
+	if !s.Colour || colour == "" || text == "" {
 		return text
 	}
 	return "\x1b[" + string(colour) + "m" + text + "\x1b[0m"

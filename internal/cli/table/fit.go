@@ -6,7 +6,7 @@ const (
 	// leastProse is the narrowest column in which sentences still read well.
 	leastProse = 28
 	// A long cell is cut to roomy before any column is hidden, and to cramped before a column that is not minor is.
-	roomy, cramped = 20, 10
+	roomy, cramped = 16, 10
 )
 
 type column struct {

@@ -132,7 +132,7 @@ func (c *Core) nodeView(n *node) *heddlev1.Node {
 	if n.place != nil {
 		capacity = n.place.Capacity
 		allocated, revocable = n.place.Allocated()
-		view.Gpus = deviceViews(n.place)
+		view.Devices = deviceViews(n.place)
 		for held := range n.place.Allocations() {
 			if known, ok := held.Data.(*allocation); ok {
 				view.Running += int32(len(known.attempts))

@@ -1,9 +1,9 @@
 // @ts-check
 // Draws each element that has data-chart.
 
-/** @type {Map<HTMLElement, {plot: any, data: string}>} */
+/** @type {Map<HTMLElement, {plot: uPlot, data: string}>} */
 const charts = new Map();
-const labels = ["capacity", "reserved", "used", "lent"];
+const labels = ["capacity", "reserved", "lent", "used"];
 
 export function drawCharts() {
   for (const [element, { plot }] of charts) {

@@ -37,7 +37,7 @@ async function follow(log) {
     for (const chunk of part.chunks ?? []) screen.write(Uint8Array.from(atob(chunk.data ?? ""), (c) => c.charCodeAt(0)), Boolean(chunk.stderr));
     if (part.done) screen.finish();
     if (atEnd) text.scrollTop = text.scrollHeight;
-    const state = part.done ? (text.firstChild ? "The attempt has ended." : "The attempt wrote nothing.") : "Following.";
+    const state = part.done ? "The attempt has ended." : "Following.";
     const said = screen.shortened ? `${state} Only the newest output is shown.` : state;
     if (status.textContent !== said) status.textContent = said;
     if (part.done) return;
