@@ -30,6 +30,9 @@ func (s *Scheduler) estimate(a *Ask, sh *shape, ahead []*Ask) int64 {
 	}
 	nodes := slices.DeleteFunc(slices.Clone(s.candidates(a.Require)), func(n *Node) bool { return !n.open || !sh.pool.admits(n) })
 	start := int64(forever)
+	if len(e.ahead)*len(nodes) >= e.work && a.Same == "" {
+		return forever
+	}
 	for _, domain := range byValue(nodes, a.Same) {
 		f := s.newForecast(domain)
 		for i := 0; i < len(e.ahead) && e.work > 0; i++ {
