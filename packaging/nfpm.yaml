@@ -9,6 +9,7 @@ description: |
   Cluster resource manager for batch jobs, MPI and training gangs, and services
   One program is the manager, the agent and the commands that users type.
 depends: [passwd]
+recommends: [bash-completion]
 suggests: [runc]
 umask: 0o022
 contents:
@@ -23,6 +24,10 @@ contents:
   - {src: "${COMPLETIONS}/fish", dst: /usr/share/fish/vendor_completions.d/heddle.fish, expand: true}
   - {src: README.md, dst: /usr/share/doc/heddle/README.md}
   - {src: docs, dst: /usr/share/doc/heddle/docs, type: tree}
+  # The manual links to these.
+  - {src: examples, dst: /usr/share/doc/heddle/examples, type: tree}
+  - {src: api/heddle/v1/*.proto, dst: /usr/share/doc/heddle/api/heddle/v1/}
+  - {src: client/example*_test.go, dst: /usr/share/doc/heddle/client/}
 scripts:
   postinstall: packaging/scripts/postinst
   preremove: packaging/scripts/prerm

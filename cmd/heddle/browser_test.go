@@ -37,6 +37,10 @@ func TestTheViewFollowsAClusterFromEmptyToBusyAndThroughAnOutage(t *testing.T) {
 	b.shows("#node-n1", "1 task")
 	b.open("queues")
 	b.shows("#tree", "research", "vision")
+	b.tabTo("#queue-research a")
+	b.press(kb.Enter)
+	b.shows("h1", "Jobs in research")
+	b.counts("#jobs tbody tr", 1)
 	b.open("job?id=" + waiting)
 	b.shows("#reason", "Why it waits", c.job(waiting).Reason[:20])
 	b.fitsAPhone("", "node?name=n1", "queues", "jobs", "partners", "job?id="+waiting, "job?id="+running)
@@ -81,7 +85,7 @@ func TestTheViewWorksByKeyboardAndShowsTextAsText(t *testing.T) {
 		spec := &v1.JobSpec{Name: fmt.Sprint("filler-", i), WaitForNodes: true, Groups: []*v1.Group{{Command: []string{"true"}, Resources: map[string]float64{"cpu": 64}}}}
 		must(admin.Submit(t.Context(), &v1.SubmitJobRequest{Spec: spec}))
 	}
-	id := c.heddle("submit", "--name", markup, "--", "sh", "-c", `printf '%s\n\033[31m10%%\r99%%\033[0m \377\n' "$0"; `+hold, markup)
+	id := c.heddle("submit", "--name", markup, "--", "sh", "-c", `printf '%s\n\033[31m10%%\r\033[K' "$0"; until [ -e seen ]; do sleep 0.05; done; printf '99%%\033(B\033[0m \377\n'; `+hold, markup)
 	b := c.browser()
 	b.enter("ui", "manager/admin.yaml")
 	b.tabTo(`nav a[href="jobs"]`)
@@ -98,6 +102,8 @@ func TestTheViewWorksByKeyboardAndShowsTextAsText(t *testing.T) {
 	b.press(kb.Enter)
 	b.shows("h1", markup)
 	b.shows("#details", markup)
+	b.shows("#log pre", markup+"\n10%")
+	c.write("seen", "")
 	b.shows("#log pre", markup+"\n99% \ufffd\n")
 	b.holds(`!window.ran && !document.querySelector("main img, main script")`)
 
@@ -111,6 +117,13 @@ func TestTheViewWorksByKeyboardAndShowsTextAsText(t *testing.T) {
 	}
 	b.press(kb.Enter, "\t", kb.Enter)
 	b.shows("#state", "cancelled")
+	b.holds(`document.activeElement.id == "main"`)
+	b.open("jobs?q=1")
+	b.shows("#jobs tbody tr", "filler-0")
+
+	c.try("run", "--array", "60", "--cpu", "0.1", "--", "sh", "-c", `echo "I am $HEDDLE_RANK"; [ $HEDDLE_RANK != 57 ]`)
+	b.open("job?id=62")
+	b.shows("#log pre", "I am 57")
 }
 
 func TestTheViewHasItsUsersRightsAndShowsRolloutsAndPartners(t *testing.T) {

@@ -51,6 +51,7 @@ func TestCompletion(t *testing.T) {
 	completes("logs ", "2\t__new_, pending\n1\told, cancelled\n")
 	completes("wait 2 ", "1\told, cancelled\n")
 	completes("submit --queue research.", "research.vision\t0 jobs\n")
+	completes("submit --after-any 2,", "2,1\told, cancelled\n")
 	completes("doc", "doctor\tCheck this machine and your cluster, and say what to do\n")
 	c.manager.kill()
 	completes("cancel ", "")

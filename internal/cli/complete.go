@@ -90,7 +90,7 @@ func (a *app) addCompletion(root *cobra.Command) {
 	}
 	names := map[string]cobra.CompletionFunc{"nodes": nodes, "users": users, "shims": shims}
 	flags := map[string]cobra.CompletionFunc{
-		"queue": queues, "after-ok": all, "after-any": all, "node": nodes, "only-nodes": nodes, "exclude-nodes": nodes, "user": users,
+		"queue": queues, "after-ok": inList(all), "after-any": inList(all), "node": nodes, "only-nodes": inList(nodes), "exclude-nodes": inList(nodes), "user": users,
 		"state": oneOf(format.States...), "kind": oneOf(client.KindGang, client.KindArray, client.KindService, client.KindMaster),
 		"isolation": oneOf("auto", "cgroup", "none"), "gpu-bind": oneOf("node", "task"), "open-mode": oneOf("append", "truncate"),
 	}
@@ -117,10 +117,25 @@ func (a *app) addCompletion(root *cobra.Command) {
 
 func onlyFirst(complete cobra.CompletionFunc, repeats bool) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, given []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		if len(given) > 0 && !repeats {
+		switch {
+		case len(given) > 0 && strings.Contains(cmd.Use, "COMMAND"):
+			return nil, cobra.ShellCompDirectiveDefault
+		case len(given) > 0 && !repeats:
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		return complete(cmd, given, typed)
+	}
+}
+
+// inList completes the last of several words that commas join.
+func inList(complete cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		before := typed[:strings.LastIndexByte(typed, ',')+1]
+		found, directive := complete(cmd, strings.Split(before, ","), typed[len(before):])
+		for i := range found {
+			found[i] = before + found[i]
+		}
+		return found, directive
 	}
 }
 

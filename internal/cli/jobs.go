@@ -26,7 +26,7 @@ func (a *app) jobsCommand() *cobra.Command {
 		Args:    exactly(),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			empty := "no jobs are pending or running; --finished also lists those that have ended"
-			if request.State+request.Search+request.Node != "" {
+			if request.State+request.Search+request.Node+request.Queue != "" {
 				empty = "no job matches; --finished and --all-users look among more"
 			} else if request.Finished {
 				empty = "there are no jobs"
@@ -40,7 +40,8 @@ func (a *app) jobsCommand() *cobra.Command {
 		}),
 	}
 	stateFlag(cmd, &request.State, "jobs")
-	cmd.Flags().StringVar(&request.Search, "search", "", "list only jobs whose name, user or queue has each of these `WORDS`")
+	cmd.Flags().StringVar(&request.Search, "search", "", "list only jobs that have each of these `WORDS` as their id, or in their name, user or queue")
+	cmd.Flags().StringVar(&request.Queue, "queue", "", "list only jobs in the queue with this `PATH`, or beneath it")
 	cmd.Flags().StringVar(&request.Node, "node", "", "list only jobs that hold a part of this `NODE`")
 	cmd.Flags().BoolVar(&request.Finished, "finished", false, "also list jobs that have ended")
 	cmd.Flags().BoolVar(&request.AllUsers, "all-users", false, "also list other users' jobs")

@@ -188,9 +188,9 @@ func (r *runner) attend(ctx context.Context, request *heddlev1.SubmitJobRequest)
 	defer ignoreLogs()
 	input := &feeder{client: r.client, job: id, stdin: r.stdin, limit: maxReplay, live: r.console != nil, fail: r.stop}
 	defer input.stop()
-	// Tasks that start together leave the screen to their output, and so do all when another program draws that.
+	// Tasks that start together leave the screen to their output. A program at the end of a pipe may be drawing that.
 	pending := newWaiting(r.stopping, r.client, r.out, func(job *heddlev1.Job) bool {
-		return job.State == client.StatePending && (job.StartedAt == nil || r.console == nil) || job.Kind == client.KindArray && !isPipe(r.stdout)
+		return !isPipe(r.stdout) && (job.State == client.StatePending && (job.StartedAt == nil || r.console == nil) || job.Kind == client.KindArray)
 	})
 	defer pending.stop()
 	for update, err := range r.client.Watch(ctx, &heddlev1.WatchJobRequest{Id: id, Outputs: true}) {

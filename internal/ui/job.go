@@ -11,7 +11,6 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/format"
-	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
 // mostGroups is how many of a job's groups its page describes.
@@ -27,6 +26,7 @@ type jobView struct {
 	why    *heddlev1.Explanation
 	tasks  []*heddlev1.Task
 	paging paging
+	uses   []use
 	// log is the task whose output is shown, or nil.
 	log *heddlev1.Task
 }
@@ -42,6 +42,9 @@ func (s *Server) jobPage(ctx context.Context, v *visit) (templ.Component, error)
 		if j.why, err = s.client.Explain(ctx, j.job.Id); err != nil {
 			return nil, err
 		}
+	}
+	if j.uses, err = s.usesOf(ctx, j.job); err != nil {
+		return nil, err
 	}
 	j.tasks, j.paging, err = fillPage(v, func(token string, size int32) ([]*heddlev1.Task, string, error) {
 		page, err := s.client.TasksPage(ctx, &heddlev1.ListTasksRequest{Job: j.job.Id, State: v.query.Get("state"), PageToken: token, PageSize: size})
@@ -61,47 +64,6 @@ func (s *Server) cancelJob(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.WriteHeader(http.StatusNoContent)
-}
-
-// use is one resource's, against what was asked for.
-type use struct {
-	name        string
-	used, asked float64
-	// how says what was measured.
-	how string
-}
-
-// uses returns what a job uses now or, once it holds nothing, what the tasks on the page have used.
-func (j *jobView) uses() []use {
-	if len(j.job.Allocated) > 0 {
-		return []use{
-			{resource.CPU, j.job.Used[resource.CPU], j.job.Allocated[resource.CPU], "now"},
-			{resource.Mem, j.job.Used[resource.Mem], j.job.Allocated[resource.Mem], "now"},
-		}
-	}
-	cpu, mem, seconds := use{name: resource.CPU, how: "for each task, on average"}, use{name: resource.Mem, how: "at the highest peak of a task"}, 0.0
-	for _, t := range j.tasks {
-		if t.StartedAt == nil || t.FinishedAt == nil {
-			continue
-		}
-		ran := t.FinishedAt.AsTime().Sub(t.StartedAt.AsTime()).Seconds()
-		cpu.used, cpu.asked, seconds = cpu.used+t.CpuSeconds, cpu.asked+ran*t.Resources[resource.CPU], seconds+ran
-		if t.PeakMem >= mem.used {
-			mem.used, mem.asked = t.PeakMem, t.Resources[resource.Mem]
-		}
-	}
-	if seconds <= 0 {
-		return nil
-	}
-	cpu.used, cpu.asked = cpu.used/seconds, cpu.asked/seconds
-	return []use{cpu, mem}
-}
-
-func (u use) String() string {
-	if u.asked == 0 {
-		return fmt.Sprintf("%s %s, with no claim", format.Level(u.name, u.used), u.how)
-	}
-	return fmt.Sprintf("%s of %s (%.0f%%) %s", format.Level(u.name, u.used), format.Level(u.name, u.asked), 100*u.used/u.asked, u.how)
 }
 
 // timeline is the stretch of time that the tasks' bars stand for: from the first start on the page to the last end.

@@ -2,6 +2,8 @@ package ui
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/a-h/templ"
 
@@ -13,12 +15,27 @@ import (
 const unfinished = "unfinished"
 
 func (s *Server) jobsPage(ctx context.Context, v *visit) (templ.Component, error) {
-	request := &heddlev1.ListJobsRequest{Search: v.query.Get("q"), AllUsers: v.query.Get("of") != "me"}
+	request := &heddlev1.ListJobsRequest{Search: v.query.Get("q"), Queue: v.query.Get("queue"), AllUsers: v.query.Get("of") != "me"}
 	if state := v.query.Get("state"); state != unfinished {
 		request.State, request.Finished = state, true
 	}
 	jobs, p, err := s.listJobs(ctx, v, request)
+	if err == nil && p.first == "" {
+		jobs = s.putNamedFirst(ctx, strings.TrimSpace(request.Search), jobs)
+	}
 	return jobsBody(v, jobs, p), err
+}
+
+// putNamedFirst leads with the job that has an id, which newer ones with those digits in their names could push to a later page.
+func (s *Server) putNamedFirst(ctx context.Context, id string, jobs []*heddlev1.Job) []*heddlev1.Job {
+	if id == "" {
+		return jobs
+	}
+	named, err := s.client.Job(ctx, &heddlev1.GetJobRequest{Id: id})
+	if err != nil {
+		return jobs
+	}
+	return slices.Insert(slices.DeleteFunc(jobs, func(j *heddlev1.Job) bool { return j.Id == named.Job.Id }), 0, named.Job)
 }
 
 func (s *Server) listJobs(ctx context.Context, v *visit, request *heddlev1.ListJobsRequest) ([]*heddlev1.Job, paging, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/a-h/templ"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/format"
 )
 
@@ -27,7 +28,7 @@ const (
 	catchUpTime = time.Second
 )
 
-// chooseLog returns the task that the address names, or else the first on the page that has output or has started.
+// chooseLog returns the task that the address names, or else the first that has failed, or else the first on the page that has output or has started.
 func (s *Server) chooseLog(ctx context.Context, j *jobView) (*heddlev1.Task, error) {
 	if rank, err := strconv.ParseInt(j.query.Get("rank"), 10, 32); err == nil {
 		task, err := s.client.Task(ctx, j.job.Id, int32(rank))
@@ -35,6 +36,14 @@ func (s *Server) chooseLog(ctx context.Context, j *jobView) (*heddlev1.Task, err
 			return nil, nil
 		}
 		return task, err
+	}
+	if j.job.Counts.GetFailed() > 0 && j.query.Get("state") == "" {
+		for task, err := range s.client.Tasks(ctx, &heddlev1.ListTasksRequest{Job: j.job.Id, State: client.StateFailed, PageSize: 1}) {
+			if err != nil || task.Attempt > 0 {
+				return task, err
+			}
+			break
+		}
 	}
 	for _, fits := range []func(*heddlev1.Attempt) bool{(*heddlev1.Attempt).GetHasOutput, func(*heddlev1.Attempt) bool { return true }} {
 		if i := slices.IndexFunc(j.tasks, func(t *heddlev1.Task) bool { return slices.ContainsFunc(t.Attempts, fits) }); i >= 0 {

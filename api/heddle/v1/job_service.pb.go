@@ -1128,7 +1128,9 @@ type ListJobsRequest struct {
 	// Only jobs that hold an allocation on this node.
 	Node string `protobuf:"bytes,7,opt,name=node,proto3" json:"node,omitempty"`
 	// Reverses the order. Pass it again with each page token.
-	NewestFirst   bool `protobuf:"varint,8,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	NewestFirst bool `protobuf:"varint,8,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	// Only jobs in the queue with this path, or beneath it.
+	Queue         string `protobuf:"bytes,9,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1217,6 +1219,13 @@ func (x *ListJobsRequest) GetNewestFirst() bool {
 		return x.NewestFirst
 	}
 	return false
+}
+
+func (x *ListJobsRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
 }
 
 type ListJobsResponse struct {
@@ -2041,7 +2050,7 @@ const file_heddle_v1_job_service_proto_rawDesc = "" +
 	"\x0eGetJobResponse\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.heddle.v1.JobR\x03job\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.heddle.v1.JobSpecR\x04spec\x12(\n" +
-	"\x06events\x18\x03 \x03(\v2\x10.heddle.v1.EventR\x06events\"\xeb\x01\n" +
+	"\x06events\x18\x03 \x03(\v2\x10.heddle.v1.EventR\x06events\"\x81\x02\n" +
 	"\x0fListJobsRequest\x12\x1a\n" +
 	"\bfinished\x18\x01 \x01(\bR\bfinished\x12\x1b\n" +
 	"\tall_users\x18\x02 \x01(\bR\ballUsers\x12\x1b\n" +
@@ -2051,7 +2060,8 @@ const file_heddle_v1_job_service_proto_rawDesc = "" +
 	"\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n" +
 	"\x06search\x18\x06 \x01(\tR\x06search\x12\x12\n" +
 	"\x04node\x18\a \x01(\tR\x04node\x12!\n" +
-	"\fnewest_first\x18\b \x01(\bR\vnewestFirst\"\xa4\x01\n" +
+	"\fnewest_first\x18\b \x01(\bR\vnewestFirst\x12\x14\n" +
+	"\x05queue\x18\t \x01(\tR\x05queue\"\xa4\x01\n" +
 	"\x10ListJobsResponse\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.heddle.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12D\n" +

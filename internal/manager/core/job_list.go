@@ -36,8 +36,8 @@ func (c *Core) ListJobs(caller *User, request *heddlev1.ListJobsRequest) (*heddl
 	if request.NewestFirst {
 		walk, from = jobs.Descend, cmp.Or(from, math.MaxUint64)
 	}
-	search := c.newSearch(request.Search)
-	if len(search.words) > 0 {
+	search := c.newSearch(request)
+	if !search.findsAll() {
 		budget = maxSearchScan
 	}
 	page := &heddlev1.ListJobsResponse{}
@@ -73,25 +73,31 @@ func (c *Core) candidates(request *heddlev1.ListJobsRequest) (*btree.Map[uint64,
 	return &c.jobs, nil
 }
 
-// search is words in lower case, and room for the text in which to look for them.
+// search is a queue's path, words in lower case, and room for the text in which to look for them.
 type search struct {
+	queue string
 	words [][]byte
 	text  []byte
 }
 
-func (c *Core) newSearch(text string) *search {
-	s := &search{}
-	for word := range strings.FieldsSeq(text) {
+func (c *Core) newSearch(request *heddlev1.ListJobsRequest) *search {
+	s := &search{queue: c.local(request.Queue)}
+	for word := range strings.FieldsSeq(request.Search) {
 		s.words = append(s.words, bytes.ToLower([]byte(c.local(word))))
 	}
 	return s
 }
 
+func (s *search) findsAll() bool { return s.queue == "" && len(s.words) == 0 }
+
 func (s *search) finds(e *entry) bool {
-	if len(s.words) == 0 {
+	if s.findsAll() {
 		return true
 	}
 	name, queue := e.revisions[len(e.revisions)-1].labels()
+	if !within(string(queue), s.queue) {
+		return false
+	}
 	s.text = append(append(append(append(append(s.text[:0], name...), ' '), e.user...), ' '), queue...)
 	text := bytes.ToLower(s.text)
 	for _, word := range s.words {

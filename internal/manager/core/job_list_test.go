@@ -25,6 +25,8 @@ func TestJobsAreFoundByWordsStateAndNodeFromEitherEnd(t *testing.T) {
 		{Search: "4"}:                            "4",
 		{State: "succeeded"}:                     "1",
 		{State: "pending", Search: "swe"}:        "4",
+		{Queue: "default"}:                       "2 3 4",
+		{Queue: "def"}:                           "",
 		{Node: "n0"}:                             "2",
 		{Search: strings.Repeat("x", maxSearch)}: "",
 	} {

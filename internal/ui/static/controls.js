@@ -33,6 +33,8 @@ document.addEventListener("submit", async (event) => {
   } else if (form.dataset.post && event.submitter?.getAttribute("value")) {
     const response = await fetch(form.dataset.post, { method: "POST" }).catch(() => null);
     if (!response?.ok) alert(`That may not have been done: ${(await response?.text()) ?? "heddle ui does not answer"}`);
+    // The button that had the focus is about to go.
+    document.getElementById("main")?.focus({ preventScroll: true });
     refresh();
   }
 });

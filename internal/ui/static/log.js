@@ -45,9 +45,9 @@ async function follow(log) {
   }
 }
 
-// Colours and cursor movements, whole, and the start of one at the end of what has come so far.
-const sequence = /\x1b\[[0-?]{0,32}[@-~]/g;
-const unfinished = /(?:\x1b(?:\[[0-?]{0,32})?|\r+)$/;
+// Colours, cursor movements and choices of a character set, whole, and the start of one at the end of what has come so far.
+const sequence = /\x1b(?:\[[0-?]{0,32}[@-~]|[()][0-~])/g;
+const unfinished = /\x1b(?:\[[0-?]{0,32}|[()])?$/;
 const invisible = /[^\P{Cc}\n\t\r]|\p{Bidi_Control}/gu;
 
 /** Shows bytes as a simple terminal would: a carriage return starts its line again, as progress bars expect. */
@@ -72,10 +72,12 @@ class Screen {
   /** @param {Uint8Array} bytes @param {boolean} stderr */
   write(bytes, stderr) {
     const stream = this.streams[Number(stderr)];
-    const text = stream.held + stream.decoder.decode(bytes, { stream: true });
-    // Only the end is searched, since a pattern that ends in $ would try every carriage return.
-    stream.held = text.slice(-40).match(unfinished)?.[0] ?? "";
-    this.add(text.slice(0, text.length - stream.held.length), stderr);
+    const raw = stream.held + stream.decoder.decode(bytes, { stream: true });
+    const begun = raw.match(unfinished)?.[0] ?? "";
+    const text = raw.slice(0, raw.length - begun.length).replace(sequence, "");
+    // What a carriage return does depends on what follows it.
+    stream.held = (text.endsWith("\r") ? "\r" : "") + begun;
+    this.add(text, stderr);
   }
 
   finish() {
@@ -84,7 +86,7 @@ class Screen {
 
   /** @param {string} raw @param {boolean} stderr */
   add(raw, stderr) {
-    const visible = raw.replace(sequence, "").replace(invisible, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+    const visible = raw.replace(invisible, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
     const lines = visible.split("\n").map((line) => line.split("\r"));
     if (lines[0].slice(1).some(Boolean)) this.eraseLine();
     const text = lines.map((drafts) => drafts.findLast(Boolean) ?? "").join("\n");
