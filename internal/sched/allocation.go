@@ -65,6 +65,7 @@ func (s *Scheduler) newAllocation(ask *Ask, part int, n *Node, devices []int) *A
 func (s *Scheduler) Restore(now time.Time, a *Allocation) {
 	s.setTime(now)
 	s.hold(a)
+	a.App.owner.mix.learn(a.Size, 1)
 	s.refresh(a.Node)
 	s.reorder(a.App.member)
 	s.invalidate(a.Node)

@@ -25,6 +25,8 @@ type AppSpec struct {
 	Fragile bool
 	// Auxiliary says that it is a part of another app, which outlives it, so a queue does not count it.
 	Auxiliary bool
+	// Lasting says that its allocations may never end, or not before its other asks are served. No room is kept for an ask that needs them gone.
+	Lasting bool
 }
 
 func (a *AppSpec) yields() bool { return a.Class != Guaranteed }
@@ -37,6 +39,7 @@ type App struct {
 
 	seq         uint64
 	index       int
+	owner       *owner
 	member      *member
 	allocations []*Allocation
 	occupied    resource.Vector
@@ -100,7 +103,7 @@ func (a *Ask) waits() bool { return a.wanted > len(a.claims) }
 // AddApp registers an app. Among equals, apps are served in the order in which they were added.
 func (s *Scheduler) AddApp(spec AppSpec) *App {
 	s.seq++
-	app := &App{AppSpec: spec, seq: s.seq, index: len(s.apps)}
+	app := &App{AppSpec: spec, seq: s.seq, index: len(s.apps), owner: s.ownerOf(spec.Owner)}
 	s.apps = append(s.apps, app)
 	s.attach(app)
 	return app
@@ -128,6 +131,9 @@ func (s *Scheduler) SetWanted(since time.Time, a *Ask, wanted int) {
 	if s.setTime(since); a.wanted == 0 {
 		a.began = since.UnixNano()
 		a.since, a.predicted = a.began, s.predict(a)
+		for _, part := range a.Parts {
+			a.App.owner.mix.learn(part.Size, a.tasksOf(part, wanted))
+		}
 	}
 	for a.wanted = wanted; len(a.claims) > wanted; {
 		s.dropClaim(a.claims[len(a.claims)-1])
@@ -181,6 +187,14 @@ func (s *Scheduler) refile(app *App, change func()) {
 		a.wanted = wanted[i]
 		s.file(a)
 	}
+}
+
+// tasksOf returns how many allocations of a part that many placements make.
+func (a *AskSpec) tasksOf(part Part, placements int) int {
+	if a.Gang {
+		return part.Count * placements
+	}
+	return placements
 }
 
 // total returns the size of one placement.

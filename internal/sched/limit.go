@@ -14,11 +14,12 @@ type limit struct {
 
 // account is the guaranteed allocations of a queue, or of one user in it, and their limits.
 type account struct {
-	owner  *queue
-	user   string // "" for the queue's own
-	used   resource.Vector
-	limits []limit
-	parked []*line
+	owner   *queue
+	user    string // "" for the queue's own
+	used    resource.Vector
+	lasting resource.Vector // a part of used
+	limits  []limit
+	parked  []*line
 	// keptFor is a line that did not fit under the limits even after a release. Once it is
 	// old, later lines must leave room for it, or small ones could keep it out for ever.
 	keptFor *line
@@ -144,7 +145,7 @@ func (s *Scheduler) unpark() {
 				s.admit(l)
 				return true
 			}
-			if acc.keptFor == nil && (oldest == nil || l.asks.first().since < oldest.asks.first().since) && acc.exceeded(resource.Vector{}, l.shape.total) == nil {
+			if acc.keptFor == nil && (oldest == nil || l.asks.first().since < oldest.asks.first().since) && !acc.blocks(l) {
 				oldest = l
 			}
 			return false

@@ -1,7 +1,5 @@
 package sched
 
-import "github.com/heddle-scheduler/heddle/internal/resource"
-
 // line is one user's waiting asks of one shape in one queue. Only its first is ever tried.
 type line struct {
 	rung
@@ -17,6 +15,8 @@ type line struct {
 	failedAt       int64 // when no preemption could help it
 
 	listed bool // among its owner's paused lines
+
+	blocked bool // only while passBlocked has its queue's turn move on
 
 	inShape, inLeaf, inAll int
 }
@@ -67,7 +67,7 @@ func (s *Scheduler) file(a *Ask) {
 }
 
 // nextInTurn has only the first ask of a FIFO queue in a line, so that nothing passes it. One that
-// waits at its own user's limit, for nodes that are not there or for its owner, steps aside and holds nobody up.
+// waits at its own user's limit, for nodes that are not there, for lasting allocations or for its owner, steps aside and holds nobody up.
 func (s *Scheduler) nextInTurn(leaf *queue) {
 	for {
 		var first *Ask
@@ -88,7 +88,7 @@ func (s *Scheduler) nextInTurn(leaf *queue) {
 
 func (l *line) stuck() bool {
 	acc := l.parkedOn
-	return l.state == hopeless || l.state == paused || acc != nil && (acc.user != "" || acc.exceeded(resource.Vector{}, l.shape.total) != nil)
+	return l.state == hopeless || l.state == paused || l.blocked || acc != nil && (acc.user != "" || acc.blocks(l))
 }
 
 func (s *Scheduler) setInLine(a *Ask, in bool) {

@@ -151,6 +151,9 @@ func (s *Scheduler) charge(a *Allocation, change resource.Vector) {
 			acc.used = acc.used.Add(change)
 		}
 	}
+	if a.App.Lasting {
+		s.chargeLasting(a, change)
+	}
 	s.reckon(m)
 }
 

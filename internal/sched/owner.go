@@ -10,6 +10,7 @@ import (
 type owner struct {
 	nodes    int
 	capacity resource.Vector
+	mix      mix
 	paused   bool
 	lines    []*line // that have stood aside for the pause
 }

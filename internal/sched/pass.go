@@ -100,6 +100,10 @@ func (s *Scheduler) lead() Decision {
 		s.passOver(l)
 		return Decision{}
 	}
+	if l.reservation == nil && s.stillBlocked(l.shape) {
+		s.passBlocked(l)
+		return Decision{}
+	}
 	if l.reservation == nil {
 		if d, missing := s.place(l); missing == 0 || s.confirmed == len(s.reservations) {
 			return s.placedOrReserve(l, d, missing, nil)
@@ -129,6 +133,9 @@ func (s *Scheduler) placedOrReserve(l *line, d Decision, missing int, previous *
 		s.confirm(r)
 	case l.shape.pool.reserved > 0 && s.couldFit(l.shape, true):
 		s.passOver(l)
+	case s.lasting > 0 && s.couldFit(l.shape, true):
+		l.shape.blockedAt = s.now
+		s.passBlocked(l)
 	default:
 		s.giveUpPlace(l)
 		s.setState(l, hopeless)

@@ -23,6 +23,9 @@ func (s *Scheduler) place(l *line) (d Decision, missing int) {
 	// At idle priority a task does best where there is the most to spare.
 	q := query{shape: sh, end: sh.endFrom(s.now), loosest: l.member.leaf.Spread || sh.key.view == lentView && sh.single()}
 	d.Ask, s.placed = l.asks.first(), s.placed[:0]
+	if mix := &d.Ask.App.owner.mix; mix.total > 0 && sh.single() && !q.loosest {
+		q.mix = mix
+	}
 	v := sh.key.view
 	if s.yielding > 0 && !sh.yields() {
 		v = clearView // Evicting is the last resort.
@@ -37,8 +40,7 @@ func (s *Scheduler) place(l *line) (d Decision, missing int) {
 		}
 	}
 	if n != nil {
-		s.placed = append(s.placed, s.newAllocation(d.Ask, 0, n, n.clear.devicesFor(sh.total.GPU, n.links)))
-		return s.grant(l, d), 0
+		return s.grantOn(l, d, &q, n), 0
 	}
 	bins, missing := s.choose(q, v)
 	if bins == nil && v != sh.key.view {
@@ -49,8 +51,16 @@ func (s *Scheduler) place(l *line) (d Decision, missing int) {
 	if bins == nil {
 		return d, missing
 	}
+	if sh.single() {
+		return s.grantOn(l, d, &q, bins[0].node), 0
+	}
 	s.placed = s.carveAll(s.placed, d.Ask, sh, bins)
 	return s.grant(l, d), 0
+}
+
+func (s *Scheduler) grantOn(l *line, d Decision, q *query, n *Node) Decision {
+	s.placed = append(s.placed, s.newAllocation(d.Ask, 0, n, q.devicesOn(n)))
+	return s.grant(l, d)
 }
 
 // carveAll appends the allocations for a plan on free room.

@@ -51,6 +51,9 @@ func (s *Scheduler) reserve(l *line, missing int, previous *reservation) *reserv
 	var best []bin
 	for _, d := range s.planDomains(sh, kept) {
 		f := s.newForecast(s.planCandidates(sh, d, kept))
+		if s.lasting > 0 {
+			f.keepLasting()
+		}
 		if start, ok := f.fit(sh); ok && start < r.start {
 			r.start, best = start, f.bins
 		}

@@ -166,6 +166,7 @@ func specsOf(args []string) (sched.AppSpec, sched.AskSpec) {
 	app := sched.AppSpec{
 		ID: args[0], User: cmp.Or(o.get("user"), "ada"), Queue: cmp.Or(o.get("queue"), sched.DefaultQueue),
 		Priority: o.number("priority", 0), Promote: slices.Contains(o, "promote"), Fragile: slices.Contains(o, "no-requeue"),
+		Lasting: slices.Contains(o, "lasting"),
 	}
 	if slices.Contains(o, "preemptible") {
 		app.Class = sched.Preemptible

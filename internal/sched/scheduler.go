@@ -16,16 +16,18 @@ type Scheduler struct {
 	runs    mean // of the allocations that have ended
 	aging   heap[*rung]
 
-	nodes     []*Node
-	owners    map[string]*owner
-	pauses    int // the owners that are paused
-	byLabel   map[label][]*Node
-	labelKeys map[string]int  // how many nodes have each
-	accounts  map[string]bool // the Unix accounts that have had a node to themselves
-	capacity  resource.Vector
-	resized   bool // the capacity has changed since shares and percentages were worked out
-	yielding  int  // the allocations that are not guaranteed
-	lends     bool // some node has offered to
+	nodes        []*Node
+	owners       map[string]*owner
+	pauses       int // the owners that are paused
+	byLabel      map[label][]*Node
+	labelKeys    map[string]int  // how many nodes have each
+	accounts     map[string]bool // the Unix accounts that have had a node to themselves
+	capacity     resource.Vector
+	resized      bool  // the capacity has changed since shares and percentages were worked out
+	yielding     int   // the allocations that are not guaranteed
+	lends        bool  // some node has offered to
+	lasting      int   // the guaranteed allocations of lasting apps
+	lastingEnded int64 // when one of them last did
 
 	pools    map[selector]*pool
 	poolList []*pool

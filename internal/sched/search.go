@@ -11,6 +11,7 @@ type query struct {
 	end      int64 // until when it needs the room; 0 ignores reservations
 	loosest  bool  // the emptiest nodes first
 	openOnly bool  // in the empty view, leave out nodes that are closed
+	mix      *mix  // if set, a single shape goes where it leaves the most that is of use to this
 }
 
 // seats yields the seats of a domain that may hold n of a unit.
@@ -21,6 +22,9 @@ func (q *query) seats(d *domain, u *unit, n int, yield func(*seat) bool) {
 
 // findNode returns the first node of a domain that holds a single shape, with linked devices if one of the first few has them.
 func (q *query) findNode(d *domain) (found *Node) {
+	if q.mix != nil {
+		return q.thriftiest(d)
+	}
 	need, tried := needOf(q.total, q.end), 0
 	d.index.each(&need, q.total, q.loosest, func(st *seat) bool {
 		n := st.node

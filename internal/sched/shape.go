@@ -31,6 +31,8 @@ type shape struct {
 	sleep   entry[*shape]
 	missing int // how many more units must fit before it is worth trying again
 
+	blockedAt int64
+
 	reason        Reason
 	reasonVersion uint64
 }

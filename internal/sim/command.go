@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"compress/gzip"
 	"encoding/json"
@@ -26,11 +25,11 @@ import (
 // Command returns "heddle sim".
 func Command() *cobra.Command {
 	cmd := &cobra.Command{Use: "sim", Short: "Run the scheduler or the estimator over a trace, with no cluster"}
-	cmd.Example = "  heddle sim replay log.swf.gz --policy easy\n  heddle sim lend usage.csv.gz"
-	cmd.AddCommand(replayCommand(), lendCommand())
+	cmd.Example = "  heddle sim replay log.swf.gz --policy easy\n  heddle sim pack --nodes nodes.csv --tasks tasks.csv\n  heddle sim lend usage.csv.gz"
+	cmd.AddCommand(replayCommand(), packCommand(), lendCommand())
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return suggest.Unknown("command", args[0], []string{"replay", "lend"})
+			return suggest.Unknown("command", args[0], []string{"replay", "pack", "lend"})
 		}
 		return nil
 	}
@@ -99,11 +98,8 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	if summary.Jobs == 0 {
 		return noJobs(path, summary.Skipped)
 	}
-	if f.out != "" {
-		var starts bytes.Buffer
-		if err := cmp.Or(writeStarts(&starts, replay.Jobs, outcome.Starts), os.WriteFile(f.out, starts.Bytes(), 0o666)); err != nil {
-			return fmt.Errorf("--out: %w", err)
-		}
+	if err := writeTable(f.out, []string{"job", "start_s"}, len(replay.Jobs), func(i int) []string { return startRow(replay.Jobs[i], outcome.Starts[i]) }); err != nil {
+		return err
 	}
 	return printSummary(cmd, summary, f.json)
 }

@@ -1,13 +1,8 @@
 package sim
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strconv"
 	"strings"
 
@@ -65,11 +60,11 @@ func (f *lendFlags) run(cmd *cobra.Command, path string) error {
 		}
 		decide(lend.NewPolicy(f.settings), rows)
 	}
-	if f.out != "" {
-		var lent bytes.Buffer
-		if err := cmp.Or(writeLent(&lent, trace.rows), os.WriteFile(f.out, lent.Bytes(), 0o666)); err != nil {
-			return fmt.Errorf("--out: %w", err)
-		}
+	if err := writeTable(f.out, []string{"node", "time_s", "cpu_lent"}, len(trace.rows), func(i int) []string {
+		row := trace.rows[i]
+		return []string{row.node, row.timeText, strconv.FormatFloat(resource.ToFloat(resource.CPU, row.lent), 'f', -1, 64)}
+	}); err != nil {
+		return err
 	}
 	return printSummary(cmd, summarizeLending(trace), f.json)
 }
@@ -81,17 +76,6 @@ func decide(policy *lend.Policy, rows []*interval) {
 		row.lent = policy.Next(lend.Sample{Reserved: lend.Amount{CPU: row.reserved}, Used: lend.Amount{CPU: used}}).Lendable.CPU
 		used = row.used
 	}
-}
-
-func writeLent(w io.Writer, rows []*interval) error {
-	out := csv.NewWriter(w)
-	// An error stays with the writer until it is flushed.
-	_ = out.Write([]string{"node", "time_s", "cpu_lent"})
-	for _, row := range rows {
-		_ = out.Write([]string{row.node, row.timeText, strconv.FormatFloat(resource.ToFloat(resource.CPU, row.lent), 'f', -1, 64)})
-	}
-	out.Flush()
-	return out.Error()
 }
 
 // lending is the figures of some intervals, with shares from 0 to 1. All of them follow from the trace and what was lent.

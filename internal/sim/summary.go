@@ -1,9 +1,7 @@
 package sim
 
 import (
-	"encoding/csv"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,13 +67,10 @@ func formatWait(seconds float64) string {
 	return resource.FormatDuration(time.Duration(seconds * float64(time.Second)))
 }
 
-// writeStarts writes the start of each job that ran, on the trace's clock.
-func writeStarts(w io.Writer, jobs []Job, starts []time.Duration) error {
-	rows := [][]string{{"job", "start_s"}}
-	for i, job := range jobs {
-		if starts[i] != notStarted {
-			rows = append(rows, []string{job.ID, strconv.FormatFloat(starts[i].Round(time.Millisecond).Seconds(), 'f', -1, 64)})
-		}
+// startRow has a job's start on the trace's clock, or is nil if it did not run.
+func startRow(job Job, start time.Duration) []string {
+	if start == notStarted {
+		return nil
 	}
-	return csv.NewWriter(w).WriteAll(rows)
+	return []string{job.ID, strconv.FormatFloat(start.Round(time.Millisecond).Seconds(), 'f', -1, 64)}
 }

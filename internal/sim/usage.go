@@ -1,10 +1,7 @@
 package sim
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
@@ -37,76 +31,16 @@ type usage struct {
 	nodes [][]*interval
 }
 
-// openTable takes the separator from the header, which has no other use for a comma, a semicolon or a tab.
-func openTable(r io.Reader) (*csv.Reader, error) {
-	text := bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	// The transformer repeats an error, so the reader reports any that is met here.
-	start, _ := text.Peek(text.Size())
-	header, _, _ := bytes.Cut(bytes.TrimSpace(start), []byte("\n"))
-	if bytes.ContainsRune(bytes.TrimSpace(header), '\r') {
-		return nil, errLoneCR
-	}
-	table := csv.NewReader(text)
-	if at := bytes.IndexAny(header, ",;\t"); at >= 0 {
-		table.Comma = rune(header[at])
-	}
-	table.FieldsPerRecord, table.TrimLeadingSpace = -1, table.Comma != '\t'
-	return table, nil
-}
-
 func readUsage(r io.Reader) (*usage, error) {
-	table, err := openTable(r)
-	if err != nil {
+	u := &usage{}
+	if err := readTable(r, usageColumns, 0, u.add); err != nil {
 		return nil, err
 	}
-	u := &usage{}
-	var columns []int
-	var width int
-	for {
-		cells, err := table.Read()
-		if errors.Is(err, io.EOF) {
-			return u, u.group()
-		} else if err != nil {
-			return nil, err
-		}
-		for i := range cells {
-			cells[i] = strings.TrimSpace(cells[i])
-		}
-		line, _ := table.FieldPos(0)
-		switch {
-		case slices.Max(cells) == "":
-		case columns == nil:
-			columns, err = findColumns(cells)
-			width = len(cells)
-		case len(cells) <= slices.Max(columns) || len(cells) > width && slices.Max(cells[width:]) != "":
-			err = fmt.Errorf("it has %d fields, and the header has %d", len(cells), width)
-		default:
-			err = u.add(line, cells, columns)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", line, err)
-		}
-	}
+	return u, u.group()
 }
 
-func findColumns(header []string) (columns []int, err error) {
-	for _, name := range usageColumns {
-		named := func(cell string) bool { return strings.EqualFold(cell, name) }
-		at := slices.IndexFunc(header, named)
-		switch {
-		case at < 0:
-			return nil, fmt.Errorf("the header %.80q has no column %q; the file must start with %s",
-				strings.Join(header, ","), name, strings.Join(usageColumns, ","))
-		case slices.ContainsFunc(header[at+1:], named):
-			return nil, fmt.Errorf("the header has the column %q twice; remove one", name)
-		}
-		columns = append(columns, at)
-	}
-	return columns, nil
-}
-
-func (u *usage) add(line int, cells []string, columns []int) error {
-	row := &interval{line: line, node: cells[columns[0]], timeText: cells[columns[1]]}
+func (u *usage) add(line int, cells []string) error {
+	row := &interval{line: line, node: cells[0], timeText: cells[1]}
 	if row.node == "" {
 		return errors.New("the node has no name")
 	}
@@ -116,7 +50,7 @@ func (u *usage) add(line int, cells []string, columns []int) error {
 	}
 	var cores [2]float64
 	for i := range cores {
-		text := cells[columns[2+i]]
+		text := cells[2+i]
 		if cores[i], err = strconv.ParseFloat(text, 64); err != nil || !(cores[i] >= 0 && cores[i] <= resource.MaxCount) {
 			return fmt.Errorf("%s is %.40q; it must be a number of cores from 0 to %d, such as 1.5", usageColumns[2+i], text, resource.MaxCount)
 		}

@@ -108,6 +108,7 @@ func appSpec(user, account string, spec *heddlev1.JobSpec) sched.AppSpec {
 	return sched.AppSpec{
 		Account: account, User: user, Queue: spec.Queue, Priority: int(spec.Priority),
 		Class: classOf(spec), Promote: spec.Promote, Gang: job.Kind(spec.Kind) == job.Gang, Fragile: spec.NoRequeue || job.Kind(spec.Kind) == job.Master,
+		Lasting: job.Kind(spec.Kind) == job.Service || job.Kind(spec.Kind) == job.Master,
 	}
 }
 

@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"strings"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -125,4 +126,10 @@ func inAPIUnits(amounts map[string]int64) map[string]float64 {
 		converted[name] = resource.ToFloat(name, amount)
 	}
 	return converted
+}
+
+// within reports whether a queue is the other, or beneath it. Every queue is within "".
+func within(queue, other string) bool {
+	rest, ok := strings.CutPrefix(queue, other)
+	return ok && (other == "" || rest == "" || rest[0] == '.')
 }

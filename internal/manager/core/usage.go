@@ -2,7 +2,6 @@ package core
 
 import (
 	"maps"
-	"strings"
 	"time"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
@@ -63,8 +62,7 @@ func (c *Core) ListUsage(request *heddlev1.ListUsageRequest) *heddlev1.ListUsage
 			page.NextPageToken = key
 			return false
 		}
-		inQueue := request.Queue == "" || strings.HasPrefix(u.queue+".", request.Queue+".")
-		if u.at.IsZero() || !inQueue || request.User != "" && request.User != u.user {
+		if u.at.IsZero() || !within(u.queue, request.Queue) || request.User != "" && request.User != u.user {
 			return true
 		}
 		hours := maps.Clone(u.seconds)
