@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"connectrpc.com/connect"
@@ -18,7 +19,7 @@ func errReloading() error {
 	return connect.NewError(connect.CodeUnavailable, errors.New("the manager is loading its state or stopping; try again"))
 }
 
-// loop owns one load of the state, until a commit fails or the term ends.
+// loop gives a core.Loop its clock, store and sessions, for one load of the state: until a commit fails or the term ends.
 // Its memory is never trusted after that: the next loop loads afresh.
 type loop struct {
 	store    *store.Store
@@ -30,12 +31,11 @@ type loop struct {
 	peers    peerLinks
 
 	// Only the loop's goroutine touches these.
-	core      *core.Core
-	committed uint64
-	waiting   []*request // by mark
-	sessions  map[core.SessionID]*session
-	shims     map[core.SessionID]*shimSession
-	watchers  watchers
+	core     *core.Core
+	steps    *core.Loop
+	sessions map[core.SessionID]*session
+	shims    map[core.SessionID]*shimSession
+	watchers watchers
 }
 
 // request is work for the loop's goroutine.
@@ -43,7 +43,6 @@ type request struct {
 	apply func(now time.Time)
 	// shown, if not nil, is closed once the state that apply saw is committed.
 	shown chan struct{}
-	mark  uint64
 }
 
 func newLoop(c *core.Core, s *store.Store, term *store.Term, o *observer) *loop {
@@ -98,49 +97,38 @@ func do[T any](ctx context.Context, l *loop, f func(now time.Time) (T, error)) (
 	}
 }
 
-// run drives the core until ctx ends or a commit fails. One batch is in flight while the next is made.
+// run drives the core until ctx ends or a commit fails.
 func (l *loop) run(ctx context.Context) error {
-	results := make(chan error, 1)
-	var inFlight *core.Batch
+	host := &loopHost{loop: l, ctx: ctx, results: make(chan error, 1)}
+	l.steps = core.NewLoop(l.core, host)
 	defer func() {
 		close(l.done)
 		// Callers can still reach the loop while the next one loads, which must not take twice the memory.
-		l.core, l.waiting, l.sessions, l.shims, l.watchers = nil, nil, nil, nil, nil
-		if inFlight != nil {
-			<-results
-		}
+		l.core, l.steps, l.sessions, l.shims, l.watchers = nil, nil, nil, nil, nil
+		host.committing.Wait()
 	}()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for l.term.Held() {
-		more := l.core.Advance(time.Now())
-		if inFlight == nil {
-			inFlight = l.commitNext(ctx, results)
-		}
+		listens, wake := l.steps.Turn(time.Now())
 		requests := l.requests
-		switch wake := l.core.Wake(); {
-		case l.core.Full():
+		if !listens {
 			requests = nil
-			timer.Stop()
-		case more:
-			timer.Reset(0)
-		case wake.IsZero():
-			timer.Stop()
-		default:
+		}
+		if timer.Stop(); !wake.IsZero() {
 			timer.Reset(time.Until(wake))
 		}
 		select {
 		case r := <-requests:
 			l.serve(r)
-		case err := <-results:
-			batch := inFlight
-			if inFlight = nil; err != nil {
+		case err := <-host.results:
+			if err != nil {
 				return err
 			}
 			if !l.term.Held() {
 				return store.ErrDeposed
 			}
-			l.release(batch)
+			l.steps.Committed()
 		case <-timer.C:
 		case <-ctx.Done():
 			return ctx.Err()
@@ -155,12 +143,8 @@ func (l *loop) serve(r *request) {
 	l.core.SetTime(now)
 	for served := 1; ; served++ {
 		r.apply(now)
-		if r.shown != nil {
-			if r.mark = l.core.Mark(); r.mark <= l.committed {
-				close(r.shown)
-			} else {
-				l.waiting = append(l.waiting, r)
-			}
+		if shown := r.shown; shown != nil {
+			l.steps.Reply(func() { close(shown) })
 		}
 		if served == requestBurst || l.core.Full() || len(l.requests) == 0 {
 			return
@@ -169,46 +153,36 @@ func (l *loop) serve(r *request) {
 	}
 }
 
-// commitNext starts the commit of the next batch that has records, and releases those before it that have none.
-func (l *loop) commitNext(ctx context.Context, results chan<- error) *core.Batch {
-	for {
-		batch, ok := l.core.Take()
-		if !ok {
-			return nil
-		}
-		if len(batch.Ops) > 0 || batch.Confirm {
-			go func() {
-				began := time.Now()
-				err := l.store.Commit(ctx, batch.Ops)
-				l.observer.commitSeconds.Observe(time.Since(began).Seconds())
-				results <- err
-			}()
-			return &batch
-		}
-		l.release(&batch)
-	}
+// loopHost is a running loop's core.Host.
+type loopHost struct {
+	*loop
+	ctx        context.Context
+	results    chan error
+	committing sync.WaitGroup
 }
 
-// release lets out what a committed batch held back. Orders go first, so that
-// a call relayed because of a reply finds its attempt already launched.
-func (l *loop) release(batch *core.Batch) {
-	l.committed = batch.Number
-	l.observer.committed(batch)
+func (h *loopHost) Commit(batch *core.Batch) {
+	h.committing.Go(func() {
+		began := time.Now()
+		err := h.store.Commit(h.ctx, batch.Ops)
+		h.observer.commitSeconds.Observe(time.Since(began).Seconds())
+		h.results <- err
+	})
+}
+
+func (h *loopHost) Release(batch *core.Batch) {
+	h.observer.committed(batch)
 	for _, change := range batch.Tokens {
-		l.tokens.apply(change)
+		h.tokens.apply(change)
 	}
 	for _, order := range batch.Orders {
-		if s := l.sessions[order.Session]; s != nil {
+		if s := h.sessions[order.Session]; s != nil {
 			s.deliver(order)
-		} else if s := l.shims[order.Session]; s != nil {
+		} else if s := h.shims[order.Session]; s != nil {
 			s.deliver(order)
 		}
 	}
 	for _, topic := range batch.Changed {
-		l.watchers.wake(topic)
-	}
-	for len(l.waiting) > 0 && l.waiting[0].mark <= l.committed {
-		close(l.waiting[0].shown)
-		l.waiting[0], l.waiting = nil, l.waiting[1:]
+		h.watchers.wake(topic)
 	}
 }

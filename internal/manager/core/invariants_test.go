@@ -52,6 +52,9 @@ func recount(t fataler, c *Core) {
 		}
 	}
 	for _, n := range c.nodes.Values() {
+		if n.place == nil {
+			continue // It has joined, and never connected.
+		}
 		unacknowledged := 0
 		for _, r := range heldOn(n) {
 			if r.unacknowledged {
@@ -93,7 +96,10 @@ func recountJob(t fataler, c *Core, e *entry) {
 	if e.Kind == job.Gang && want.Running > 0 && (want.Pending > 0 || want.Failed > 0 && e.StopCause(e.Live()[0]) == "") {
 		t.Fatalf("gang %s runs in part: %+v", e.name, want)
 	}
-	if view := c.jobView(&User{}, e); view.State == "pending" && (view.Reason == "" || view.ReasonCode == "") {
+	if e.State() != job.Pending {
+		return
+	}
+	if view := c.jobView(&User{}, e); view.Reason == "" || view.ReasonCode == "" {
 		t.Fatalf("job %s waits for no reason", e.name)
 	}
 }
