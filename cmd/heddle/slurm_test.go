@@ -28,6 +28,7 @@ func TestBatchScripts(t *testing.T) {
 	t.Run("as on Slurm", func(t *testing.T) { compareWithSlurm(c.within(t, "recorded")) })
 	for name, test := range map[string]func(*cluster){
 		"own lines": ownLines, "whole nodes": wholeNodes, "amounts for each node": amountsForEachNode, "signals": stepSignals, "submitting": submitFromScript,
+		"a step's part": aStepsPart,
 	} {
 		t.Run(name, func(t *testing.T) { test(c.within(t, name)) })
 	}
@@ -113,6 +114,14 @@ func ownLines(c *cluster) {
 	if out := c.heddle("run", "--slurm", "-n", "2", "--", "srun", "printenv", "SLURM_NTASKS"); out != "2\n2" {
 		c.Errorf("run --slurm printed %q", out)
 	}
+}
+
+func aStepsPart(c *cluster) {
+	c.heddle("wait", c.script("", `#SBATCH -n2 --gres=gpu:2 -o none
+srun -n1 --exact --gres=none sh -c 'echo "$SLURM_CPUS_ON_NODE [$CUDA_VISIBLE_DEVICES] ${SLURM_GPUS_ON_NODE-unset}"' > seen
+srun -n1 -o none echo lost >> seen
+test ! -e none`))
+	c.wantFile("seen", "1 [] unset")
 }
 
 func wholeNodes(c *cluster) {

@@ -68,15 +68,17 @@ func shared() table {
 		add(ignored, "tasks are not bound to cores", `hint= mem-bind= threads-per-core= ntasks-per-core= ntasks-per-socket= sockets-per-node=
 			cores-per-socket= B,extra-node-info= gres-flags= cpu-freq= gpu-freq=`).
 		add(ignored, noEffect, `comment= acctg-freq= profile= network= prefer= switches= contiguous time-min= use-min-nodes delay-boot= power=
-			mcs-label= s,oversubscribe`).
+			mcs-label= s,oversubscribe extra= stepmgr resv-ports? consolidate-segments spread-segments`).
 		add(refused, noEquivalent, `bb= bbf= cluster-constraint= M,clusters= container= S,core-spec= thread-spec= deadline= gid= uid= k,no-kill?
-			propagate? reboot reservation= tmp= spread-job gpu-bind= gpus-per-socket= ntasks-per-gpu= h,help usage V,version`).
+			propagate? reboot reservation= tmp= spread-job gpu-bind= gpus-per-socket= ntasks-per-gpu= h,help usage V,version
+			container-id= runtime= mem-update= oom-kill-step? resources= segment= tres-bind=`).
+		add(refused, "use --cpus-per-task and --gpus-per-task", `tres-per-task=`).
 		add(refused, "name the nodes with --nodelist", `F,nodefile=`).
 		add(refused, "use --cpus-per-task", `mincpus=`)
 }
 
 var sbatchTable = shared().
-	add(honoured, "", `p,partition= mem= mem-per-cpu= mem-per-gpu= cpus-per-gpu= a,array= d,dependency= C,constraint= signal= requeue no-requeue`).
+	add(honoured, "", `p,partition= mem= mem-per-cpu= mem-per-gpu= cpus-per-gpu= a,array= d,dependency= C,constraint= signal= requeue? no-requeue`).
 	add(silent, "", `parsable ignore-pbs wait-all-nodes=`).
 	add(ignored, "use #HEDDLE --priority", `nice? priority=`).
 	add(ignored, "a job whose dependency has failed is always cancelled", `kill-on-invalid-dep=`).
@@ -90,12 +92,33 @@ var sbatchTable = shared().
 	add(refused, "put the command in the script", `wrap=`)
 
 var srunTable = shared().
-	add(honoured, "", `l,label K,kill-on-bad-exit? m,distribution= O,overcommit overlap r,relative= i,input= mpi= jobid= Q,quiet`).
-	add(silent, "", `exact u,unbuffered X,disable-status quit-on-interrupt cpu-bind= cpu_bind= hint= mem-bind= threads-per-core= T,threads= msg-timeout=
-		slurmd-debug= mem= mem-per-cpu= mem-per-gpu= p,partition= A,account= q,qos=`).
-	add(ignored, noEffect, `W,wait= resv-ports? compress? nice? priority= cpus-per-gpu=`).
+	add(honoured, "", `l,label K,kill-on-bad-exit? m,distribution= O,overcommit overlap r,relative= i,input= mpi= jobid= Q,quiet exact`).
+	add(silent, "", `u,unbuffered X,disable-status quit-on-interrupt cpu-bind= cpu_bind= hint= mem-bind= threads-per-core= T,threads= msg-timeout=
+		slurmd-debug= mem= mem-per-cpu= mem-per-gpu= p,partition= A,account= q,qos= treewidth= parsable`).
+	add(ignored, "a step waits for all of its tasks; -K stops it at the first failure", `W,wait=`).
+	add(ignored, noEffect, `compress? nice? priority= cpus-per-gpu=`).
 	add(refused, noEquivalent, `accel-bind= bcast? bcast-exclude= b,begin= C,constraint= d,dependency= epilog= prolog= task-epilog= task-prolog= het-group=
-		H,hold I,immediate? L,licenses= multi-prog Z,no-allocate E,preserve-env pty send-libs? signal= test-only x11?`)
+		H,hold I,immediate? L,licenses= multi-prog Z,no-allocate E,preserve-env pty? send-libs? signal= test-only x11? async external-launcher
+		ignore-signals= wait-for-children`)
+
+// srunVariables stand for options that srun was not given. Of two for one option, the first holds.
+var srunVariables = [][2]string{
+	{"SRUN_EXPORT_ENV", "export"}, {"SLURM_EXPORT_ENV", "export"}, {"SRUN_OUTPUT", "output"}, {"SRUN_ERROR", "error"}, {"SRUN_INPUT", "input"},
+	{"SLURM_OPEN_MODE", "open-mode"}, {"SLURM_LABELIO", "label"}, {"SLURM_WORKING_DIR", "chdir"}, {"SLURM_REMOTE_CWD", "chdir"},
+	{"SLURM_DISTRIBUTION", "distribution"}, {"SLURM_OVERCOMMIT", "overcommit"}, {"SLURM_OVERLAP", "overlap"}, {"SLURM_EXACT", "exact"},
+	{"SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"}, {"SLURM_MPI_TYPE", "mpi"}, {"SLURM_TIMELIMIT", "time"},
+	{"SLURM_STEP_GRES", "gres"}, {"SLURM_GRES", "gres"},
+}
+
+// inherit adds the srunVariables. One for an option with no value counts if it is "yes" or a number above 0.
+func (o *Options) inherit(get func(string) string) {
+	for _, pair := range srunVariables {
+		text, opt := get(pair[0]), srunTable["--"+pair[1]]
+		if on := opt.arity != none || number(text) > 0 || strings.EqualFold(text, "yes"); on && text != "" && !o.has(opt.name) {
+			o.put(opt, value{text, pair[0] + ": "})
+		}
+	}
+}
 
 // find takes any start of a long name that only one option has, as getopt does.
 func (t table) find(flag string) (*option, error) {
@@ -179,6 +202,7 @@ func (o *Options) put(opt *option, v value) {
 		o.Warnings = append(o.Warnings, fmt.Sprintf("%s--%s is ignored: %s", v.where, name, opt.note))
 	case name == "requeue":
 		delete(o.values, "no-requeue")
+		o.values[name] = v
 	case name == "tasks-per-node":
 		o.values["ntasks-per-node"] = v
 	case opt.treatment == honoured:

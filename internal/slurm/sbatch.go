@@ -84,6 +84,12 @@ func (t *translation) direct() {
 		}
 		return t.set("queue", first)
 	})
+	t.with("requeue", func(text string) error {
+		if text != "" {
+			return fmt.Errorf("%.40q is not supported; use it with no value", text)
+		}
+		return nil
+	})
 	t.unless("no-requeue", "no-requeue", func(string) error { return t.set("no-requeue", "true") })
 	t.unless("exclusive", "exclusive", func(text string) error {
 		if text != "" {
@@ -209,7 +215,9 @@ func (t *translation) files() {
 		t.spec.Output = batchPattern("slurm-%j.out", t.isArray())
 	}
 	for _, name := range []string{"output", "error"} {
-		t.unless(name, name, func(text string) error { return t.set(name, batchPattern(text, t.isArray())) })
+		t.unless(name, name, func(text string) error {
+			return cmp.Or(checkPattern(text, "brS"), t.set(name, batchPattern(discarding(text), t.isArray())))
+		})
 	}
 	t.spec.OpenMode = cmp.Or(t.spec.OpenMode, "truncate")
 }

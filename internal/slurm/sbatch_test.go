@@ -48,6 +48,10 @@ func TestOptionsMakeTheJob(t *testing.T) {
 		"-n2 --gpus=4":                        `once: true groups {count: 2 resources ` + gpus + `}`,
 		"--gpus=4 --gpus-per-node=2":          `nodes: 2 once: true node_resources ` + gpus + ` groups {count: 2}`,
 		"--gpus-per-task=2 --mem-per-gpu=512": `once: true groups {count: 1 resources [` + gpus + `, ` + gib + `]}`,
+		"--gpus=4 --gpus-per-task=2":          `once: true groups {count: 2 resources ` + gpus + `}`,
+		"-N 1k --gres=link:2K":                `nodes: 1024 once: true node_resources {key: "link" value: 2048} groups {count: 1024}`,
+		"-w a,b,a":                            `only_nodes: ["a", "b"] nodes: 2 once: true groups {count: 2}`,
+		"-o None -e none":                     `output: "/dev/null" error_output: "/dev/null"` + one,
 		"-a 4%2":                              `kind: "array" array: "4-4%2" groups {resources {key: "cpu" value: 1}}`,
 		"-a 0-9 -n2 -c3 --mem=1G":             `kind: "array" array: "0-9" groups {resources [{key: "cpu" value: 6}, ` + gib + `]}`,
 	} {
@@ -70,7 +74,7 @@ func TestWhatChangesNothingGetsAWarning(t *testing.T) {
 	for line, want := range map[string]string{
 		"--mail-type=END": "--mail-type is ignored", "-A lab": "--account is ignored", "--qos high": "--qos is ignored",
 		"-p a,b": "--partition has several", "-N 2-4": "--nodes has a range", "-N4 -n2": "--nodes is lowered",
-		"--mem=0": "--mem of 0", "--signal=USR1": "--signal is ignored",
+		"--mem=0": "--mem of 0", "--signal=USR1": "--signal is ignored", "--extra=x": "--extra is ignored", "--resv-ports": "--resv-ports is ignored",
 	} {
 		if _, warnings, err := translate(line); err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], "job:2: "+want) {
 			t.Errorf("%s: %q, %v; want %q", line, warnings, err, want)
@@ -86,7 +90,13 @@ func TestWhatWouldChangeTheResultIsRefusedByName(t *testing.T) {
 		"--nodse=2":                      "unknown option --nodse; did you mean --nodes?",
 		"--no=2":                         "--no could be",
 		"--time":                         "--time needs a value",
-		"--requeue=1":                    "--requeue takes no value",
+		"--no-requeue=1":                 "--no-requeue takes no value",
+		"--requeue=expedite":             `--requeue: "expedite" is not supported`,
+		"--tres-per-task=cpu=2":          "--tres-per-task is not supported",
+		"-N 1-15:4":                      `--nodes: "1-15:4" is a list of sizes`,
+		"-o %j-%r.out":                   "--output: the symbol %r is not supported",
+		"-a 0-99 -e %b/%a":               "--error: the symbol %b is not supported",
+		"--export=NIL,A":                 "--export: NONE and NIL",
 		"--mem 4 G":                      `"G" is not an option`,
 		"-n 0":                           "--ntasks: ",
 		"--exclusive=user":               "--exclusive: ",

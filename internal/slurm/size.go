@@ -66,6 +66,9 @@ func (t *translation) size() {
 func (t *translation) countTasks(s *shape) {
 	perNode, listed := t.count("ntasks-per-node"), len(t.spec.OnlyNodes)
 	s.tasks, s.nodes = cmp.Or(int(t.group.Count), t.count("ntasks")), int(t.spec.Nodes)
+	if s.tasks == 0 && perNode == 0 {
+		s.tasks = t.tasksForGPUs()
+	}
 	t.unless("nodes", "nodes", func(text string) error {
 		least, most, err := parseNodes(text)
 		if s.nodes = least; perNode > 0 {
@@ -103,6 +106,14 @@ func (t *translation) countTasks(s *shape) {
 		t.warn("nodes", "is lowered from %d to %d, the number of tasks", s.nodes, s.tasks)
 		s.nodes = s.tasks
 	}
+}
+
+// tasksForGPUs returns the number of tasks that --gpus and --gpus-per-task make together, or 0.
+func (r *reader) tasksForGPUs() int {
+	if all, each := r.gpus("gpus").count, r.gpus("gpus-per-task").count; each > 0 && all%each == 0 {
+		return all / each
+	}
+	return 0
 }
 
 func (s *shape) has(name string) bool {

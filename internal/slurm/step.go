@@ -33,11 +33,13 @@ type Step struct {
 	Tasks                int
 	// Overlap says that it runs beside other steps, whatever those use.
 	Overlap, Append, Label, KillOnBadExit, Quiet, PMI bool
-	Warnings                                          []string
+	// NoGPUs hides the job's GPUs from the ranks.
+	NoGPUs   bool
+	Warnings []string
 
-	nodes, cpus, perNode     int
-	gpusPerTask, gpusPerNode int
-	cyclic, overcommit       bool
+	nodes, cpus, perNode      int
+	gpusPerTask, gpusPerNode  int
+	cyclic, overcommit, exact bool
 	// order has the indexes of the Nodes that it may use. It must use the first needed of them.
 	order  []int
 	needed int
@@ -65,20 +67,24 @@ func NewStep(args, environ []string) (*Step, error) {
 	if err != nil || len(names) == 0 {
 		return nil, cmp.Or(err, errors.New("SLURM_JOB_NODELIST is not set; this srun works only inside a batch script"))
 	}
+	r.inherit(get)
 	s := &Step{
-		Command: command, Chdir: r.text("chdir"), Output: r.text("output"), Error: cmp.Or(r.text("error"), r.text("output")), Reader: AllRanks, PMI: true,
-		Label: r.has("label"), Quiet: r.has("quiet"), Overlap: r.has("overlap") || get("SLURM_OVERLAP") == "1", overcommit: r.has("overcommit"),
-		KillOnBadExit: r.has("kill-on-bad-exit") && r.text("kill-on-bad-exit") != "0" || !r.has("kill-on-bad-exit") && number(get("SLURM_KILL_BAD_EXIT")) > 0,
+		Command: command, Chdir: r.text("chdir"), Reader: AllRanks, PMI: true, exact: r.has("exact") || r.has("exclusive") || r.has("cpus-per-task"),
+		Label: r.has("label"), Quiet: r.has("quiet"), Overlap: r.has("overlap"), overcommit: r.has("overcommit"),
+		KillOnBadExit: r.has("kill-on-bad-exit") && r.text("kill-on-bad-exit") != "0",
 	}
 	cpus, gpus := parseCounts(get("SLURM_JOB_CPUS_PER_NODE"), len(names)), parseCounts(get(gpusVariable), len(names))
 	for i, name := range names {
 		s.Nodes, s.order = append(s.Nodes, Node{name, cpus[i], gpus[i]}), append(s.order, i)
 	}
-	s.Env, err = Exported(cmp.Or(r.text("export"), get("SLURM_EXPORT_ENV")), environ)
+	s.Env, err = Exported(r.text("export"), environ)
 	r.fail("export", err)
 	s.readManner(r, get)
 	s.chooseNodes(r, names)
 	s.count(r, get)
+	if s.Output, s.Error = s.destination(r, "output"), s.destination(r, "error"); !r.has("error") {
+		s.Error = s.Output
+	}
 	if s.Warnings = r.Warnings; r.err != nil {
 		return nil, r.err
 	}
@@ -114,11 +120,27 @@ func (s *Step) readManner(r *reader, get func(string) string) {
 			s.Reader = NoRank
 		case strings.Contains(text, "%"):
 			return errors.New("a file for each task is not supported; redirect the input in the command")
-		case !strings.EqualFold(text, "all"):
+		case !ownStream(text):
 			s.Input = text
 		}
 		return nil
 	})
+}
+
+// ownStream reports whether a file's name stands for srun's own stream.
+func ownStream(text string) bool { return text == "-" || strings.EqualFold(text, "all") }
+
+// destination reads --output or --error, once the tasks are counted.
+func (s *Step) destination(r *reader, name string) (file string) {
+	r.with(name, func(text string) error {
+		if rank, err := parseCount(text, 0); err == nil && rank < s.Tasks {
+			return fmt.Errorf("%d picks one task's stream, which is not supported; for a file of that name, write ./%s", rank, text)
+		} else if !ownStream(text) {
+			file = discarding(text)
+		}
+		return checkPattern(text, "S")
+	})
+	return file
 }
 
 func (s *Step) chooseNodes(r *reader, names []string) {
@@ -163,7 +185,7 @@ func (s *Step) count(r *reader, get func(string) string) {
 		return
 	}
 	s.cpus, s.perNode = cmp.Or(r.count("cpus-per-task"), number(get("SRUN_CPUS_PER_TASK"))), r.count("ntasks-per-node")
-	s.Tasks = cmp.Or(r.count("ntasks"), number(get("SLURM_NTASKS")), s.perNode*s.nodes)
+	s.Tasks = cmp.Or(r.count("ntasks"), number(get("SLURM_NTASKS")), number(get("SLURM_NPROCS")), s.perNode*s.nodes, r.tasksForGPUs())
 	if s.Tasks == 0 && s.cpus > 0 && !s.overcommit {
 		for _, i := range s.order[:s.nodes] {
 			s.Tasks += s.Nodes[i].CPUs / s.cpus
@@ -185,12 +207,15 @@ func (s *Step) count(r *reader, get func(string) string) {
 			if g, err := parseGres(item); err != nil {
 				return err
 			} else if g.name == "gpu" {
-				s.gpusPerNode = g.count
+				s.gpusPerNode, s.NoGPUs = g.count, g.count == 0
+			} else if strings.EqualFold(g.name, "none") {
+				s.NoGPUs = true
 			}
 		}
 		return nil
 	})
 	s.gpusPerNode = cmp.Or(s.gpusPerNode, (r.gpus("gpus").count+s.nodes-1)/s.nodes)
+	s.NoGPUs = s.NoGPUs && s.gpusPerNode+s.gpusPerTask == 0
 	if inherited, err := parseGres("gpu:" + get("SLURM_GPUS_PER_TASK")); err == nil && s.gpusPerNode == 0 && !r.has("gres") {
 		s.gpusPerTask = cmp.Or(s.gpusPerTask, inherited.count)
 	}
@@ -277,6 +302,14 @@ func (s *Step) Place(free []Node) []Share {
 // GPUsPerTask is how many of its share's devices each rank has to itself, or 0 if all see them all.
 func (s *Step) GPUsPerTask() int { return s.gpusPerTask }
 
+// CPUsOn returns the CPUs that the step is told it has on a node: all of the job's there, unless it asked for exactly its own.
+func (s *Step) CPUsOn(sh Share) int {
+	if s.exact {
+		return sh.CPUs
+	}
+	return s.Nodes[sh.Node].CPUs
+}
+
 // Variables returns what a step with that number sets for all of its ranks.
 func (s *Step) Variables(id int, shares []Share) []string {
 	var names []string
@@ -299,14 +332,16 @@ func (s *Step) Variables(id int, shares []Share) []string {
 
 // FileName fills in the pattern of a step's output file, from a rank's variables.
 func FileName(text string, get func(string) string) string {
-	id := get("SLURM_JOB_ID")
+	id, task := get("SLURM_JOB_ID"), cmp.Or(get("SLURM_ARRAY_TASK_ID"), noArrayTask)
 	values := map[byte]string{
-		'j': id, 'J': id + "." + get("SLURM_STEP_ID"), 's': get("SLURM_STEP_ID"), 'A': cmp.Or(get("SLURM_ARRAY_JOB_ID"), id),
-		'a': cmp.Or(get("SLURM_ARRAY_TASK_ID"), noArrayTask), 't': get("SLURM_PROCID"), 'n': get("SLURM_NODEID"),
+		'j': id, 's': get("SLURM_STEP_ID"), 'A': cmp.Or(get("SLURM_ARRAY_JOB_ID"), id),
+		'a': task, 'b': task[len(task)-1:], 'r': cmp.Or(get("SLURM_RESTART_COUNT"), "0"), 't': get("SLURM_PROCID"), 'n': get("SLURM_NODEID"),
 		'N': get("SLURMD_NODENAME"), 'u': get("SLURM_JOB_USER"), 'x': get("SLURM_JOB_NAME"),
 	}
 	return fillPattern(text, "%", func(width string, letter byte) string {
-		if _, known := values[letter]; !known {
+		if letter == 'J' {
+			return pattern.Expand("%"+width+"j.%s", values)
+		} else if _, known := values[letter]; !known {
 			return ""
 		}
 		return pattern.Expand("%"+width+string(rune(letter)), values)

@@ -24,13 +24,26 @@ func parseCount(text string, least int) (int, error) {
 	return n, nil
 }
 
+// parseScaled reads a count of nodes or of a resource, which may end in k for 1024. Slurm's larger suffixes are all past maxCount.
+func parseScaled(text string, least int) (int, error) {
+	if digits, scaled := strings.CutSuffix(strings.ToLower(text), "k"); scaled {
+		if n, err := parseCount(digits, 0); err == nil {
+			text = strconv.Itoa(n << 10)
+		}
+	}
+	return parseCount(text, least)
+}
+
 // parseNodes reads "4" or "2-8".
 func parseNodes(text string) (least, most int, err error) {
+	if strings.ContainsAny(text, ",:") {
+		return 0, 0, fmt.Errorf("%.40q is a list of sizes, which is not supported; give one number", text)
+	}
 	from, to, ranged := strings.Cut(text, "-")
-	if least, err = parseCount(from, 1); err != nil || !ranged {
+	if least, err = parseScaled(from, 1); err != nil || !ranged {
 		return least, least, err
 	}
-	most, err = parseCount(to, least)
+	most, err = parseScaled(to, least)
 	return least, most, err
 }
 
@@ -89,7 +102,7 @@ func parseGres(text string) (g gres, err error) {
 	parts := strings.Split(strings.TrimPrefix(strings.TrimPrefix(text, "gres:"), "gres/"), ":")
 	g.name, g.count, parts = parts[0], 1, parts[1:]
 	if last := len(parts) - 1; last == 1 || last == 0 && countForm.MatchString(parts[0]) {
-		g.count, err = parseCount(parts[last], 0)
+		g.count, err = parseScaled(parts[last], 0)
 		parts = parts[:last]
 	}
 	if g.kind = strings.Join(parts, ":"); len(parts) > 1 || strings.Contains(text, ",") {
@@ -119,14 +132,19 @@ func Exported(list string, environ []string) ([]string, error) {
 			given = append(given, name+"="+text[1:len(text)-1])
 		case isPair:
 			given = append(given, item)
-		case word == "ALL" || word == "NONE":
-			names = append(names, word)
+		case word == "ALL":
+			// The list is applied from left to right, so the environment replaces the values before this word.
+			names, given = append(names, word), slices.DeleteFunc(given, func(pair string) bool {
+				return slices.ContainsFunc(environ, func(entry string) bool { return nameOf(entry) == nameOf(pair) })
+			})
+		case word == "NONE" || word == "NIL":
+			names = append(names, "NONE")
 		default:
 			names = append(names, name)
 		}
 	}
 	if slices.Contains(names, "NONE") && len(names)+len(given) > 1 {
-		return nil, errors.New("NONE cannot stand with anything else; list just the variables to pass on")
+		return nil, errors.New("NONE and NIL cannot stand with anything else; list just the variables to pass on")
 	}
 	all := list == "" || slices.Contains(names, "ALL")
 	return append(slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
@@ -163,6 +181,25 @@ func fillPattern(text, percent string, value func(width string, letter byte) str
 		}
 		return cmp.Or(value(width, letter), percent+width+strings.TrimSuffix(string([]byte{letter}), "\x00"))
 	})
+}
+
+// checkPattern refuses those of Slurm's symbols that cannot be filled in, as files that should differ would share a name.
+func checkPattern(text, letters string) (err error) {
+	fillPattern(text, "%", func(_ string, letter byte) string {
+		if strings.IndexByte(letters, letter) >= 0 {
+			err = fmt.Errorf("the symbol %%%c is not supported; name the file without it", letter)
+		}
+		return ""
+	})
+	return err
+}
+
+// discarding reads the file name "none", which stands for no file.
+func discarding(text string) string {
+	if strings.EqualFold(text, "none") {
+		return "/dev/null"
+	}
+	return text
 }
 
 // batchPattern restates the name of a script's output file in Heddle's symbols.

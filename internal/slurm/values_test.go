@@ -58,7 +58,7 @@ func TestGres(t *testing.T) {
 func TestExported(t *testing.T) {
 	for list, want := range map[string]string{
 		"": "A=1 B=2 SLURM_X=3", "all": "A=1 B=2 SLURM_X=3", "NONE": "SLURM_X=3", "B,MISSING": "B=2 SLURM_X=3",
-		"ALL,A=x=y": "B=2 SLURM_X=3 A=x=y", `C="p,q",D=`: "SLURM_X=3 C=p,q D=",
+		"ALL,A=x=y": "B=2 SLURM_X=3 A=x=y", `C="p,q",D=`: "SLURM_X=3 C=p,q D=", "nil": "SLURM_X=3", "A=x,C=y,ALL": "A=1 B=2 SLURM_X=3 C=y",
 	} {
 		if got, err := Exported(list, []string{"A=1", "B=2", "SLURM_X=3"}); err != nil || strings.Join(got, " ") != want {
 			t.Errorf("%q: %q, %v; want %s", list, got, err, want)

@@ -83,7 +83,10 @@ func (r *rank) environment(shared []string) []string {
 		set(r.local, "MPI_LOCALRANKID")
 		set(len(f.Ranks), "MPI_LOCALNRANKS")
 	}
-	if len(f.GPUs) > 0 {
+	if f.NoGPUs {
+		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "SLURM_GPUS_ON_NODE=") })
+		set("", "CUDA_VISIBLE_DEVICES")
+	} else if len(f.GPUs) > 0 {
 		set(len(f.GPUs), "SLURM_GPUS_ON_NODE")
 		set(devicesAt(f.GPUs), "SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES")
 	} else if all := os.Getenv("CUDA_VISIBLE_DEVICES"); all != "" {

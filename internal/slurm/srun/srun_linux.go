@@ -81,7 +81,7 @@ func run(args []string) (int, error) {
 	for i, sh := range seat.shares {
 		p := *whole
 		p.Node, p.Ranks, p.GPUs = i, sh.Ranks, seat.gpus[i]
-		p.Env = append(slices.Clip(p.Env), "SLURM_CPUS_ON_NODE="+strconv.Itoa(step.Nodes[sh.Node].CPUs))
+		p.Env = append(slices.Clip(p.Env), "SLURM_CPUS_ON_NODE="+strconv.Itoa(step.CPUsOn(sh)))
 		from, to := io.Pipe()
 		nodes = append(nodes, &node{name: step.Nodes[sh.Node].Name, part: &p, orders: gob.NewEncoder(to), feed: from})
 	}
@@ -98,7 +98,7 @@ func run(args []string) (int, error) {
 func (l *launch) prepare(seat *seat) (p *part, input io.Reader, err error) {
 	p = &part{
 		Command: l.Command, Env: append(l.Env, l.Variables(seat.id, seat.shares)...), Append: l.Append, Label: l.Label,
-		Reader: l.Reader, Size: l.Tasks, NumNodes: len(seat.shares), GPUsPerTask: l.GPUsPerTask(),
+		Reader: l.Reader, Size: l.Tasks, NumNodes: len(seat.shares), GPUsPerTask: l.GPUsPerTask(), NoGPUs: l.NoGPUs,
 	}
 	if p.Dir, err = filepath.Abs(l.Chdir); err != nil {
 		return nil, nil, fmt.Errorf("finding the step's folder: %w", err)
@@ -110,7 +110,7 @@ func (l *launch) prepare(seat *seat) (p *part, input io.Reader, err error) {
 	route := func(text string, onNodes *string, here *io.Writer) (err error) {
 		if slurm.OnNodes(text) {
 			*onNodes = text
-		} else if text != "" && text != "all" {
+		} else if text != "" {
 			*here, err = opened.get(slurm.FileName(text, slurm.Lookup(p.Env)))
 		}
 		return err

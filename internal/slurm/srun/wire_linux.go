@@ -28,6 +28,7 @@ type part struct {
 	// GPUs are places in the list of the job's devices on the node. With none, the ranks see them all.
 	GPUs        []int
 	GPUsPerTask int
+	NoGPUs      bool
 	// Scope is the step's own name for PMI, or empty without that.
 	Scope  string
 	Blocks []pmi.Block
@@ -56,9 +57,6 @@ type files struct {
 }
 
 func (f *files) get(name string) (*os.File, error) {
-	if name == "none" {
-		name = os.DevNull
-	}
 	if file := f.open[name]; file != nil {
 		return file, nil
 	}
