@@ -170,7 +170,7 @@ func TestAnExchangeOutlastsALongOutage(t *testing.T) {
 func TestManyKeysGoInPartsAndAreNotKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, ranks := twoOnEach(t, 2)
-		value := strings.Repeat("v", maxValue)
+		value := strings.Repeat("v", maxValue-1)
 		for i := range 600 {
 			ranks[0].put(fmt.Sprint(i), value)
 		}

@@ -167,7 +167,7 @@ func (s *Server) learn(line string) error {
 	number, rest, _ := strings.Cut(line, " ")
 	key, value, ok := strings.Cut(rest, " ")
 	program, err := strconv.Atoi(number)
-	if !ok || err != nil || len(value) > maxValue {
+	if !ok || err != nil || len(value) >= maxValue {
 		return errors.New("a key under " + keyPrefix + " holds something else than PMI's values; leave those keys to Heddle")
 	}
 	return s.store(slot{program, key}, value)

@@ -175,13 +175,23 @@ func TestAnInitWithNoFinalizeWorksOnlyIfAllRanksFollow(t *testing.T) {
 	})
 }
 
+func TestAValueComesBackAsItWasPut(t *testing.T) {
+	r := oneNode(t, 1)[0]
+	r.begin()
+	for key, value := range map[string]string{"blanks": " a\tb \t", strings.Repeat("k", 63): strings.Repeat("v", 1023)} {
+		r.put(key, value)
+		r.finds(key, value)
+	}
+	r.expect(" key=blanks\tunknown=1 \t cmd=get ", "cmd=get_result rc=0 value= a\tb \t")
+}
+
 func TestRequestsThatAreRefused(t *testing.T) {
 	r := oneNode(t, 1)[0]
 	r.begin()
 	for line, want := range map[string]string{
 		"cmd=put kvsname=other key=k value=v":                   "cmd=put_result rc=-1 msg=unknown_kvsname",
-		"cmd=put key=" + strings.Repeat("k", 65) + " value=v":   "cmd=put_result rc=-1 msg=key_is_empty_or_too_long",
-		"cmd=put key=k value=" + strings.Repeat("v", 1025):      "cmd=put_result rc=-1 msg=value_is_empty_or_too_long",
+		"cmd=put key=" + strings.Repeat("k", 64) + " value=v":   "cmd=put_result rc=-1 msg=key_is_empty_or_too_long",
+		"cmd=put key=k value=" + strings.Repeat("v", 1024):      "cmd=put_result rc=-1 msg=value_is_empty_or_too_long",
 		"cmd=get kvsname=other key=PMI_process_mapping":         "cmd=get_result rc=-1 msg=key_not_found",
 		"cmd=publish_name service=s port=tag#0$description#vm$": "cmd=publish_result rc=1 msg=Heddle_has_no_MPI_name_service",
 		"cmd=lookup_name service=s":                             "cmd=lookup_result rc=1 msg=Heddle_has_no_MPI_name_service",

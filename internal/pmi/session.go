@@ -150,9 +150,9 @@ func (c *session) put(r request) (string, *Abort) {
 	switch key, value := r["key"], r["value"]; {
 	case !c.owns(r):
 		return "cmd=put_result rc=-1 msg=unknown_kvsname", nil
-	case key == "" || len(key) > maxKey:
+	case key == "" || len(key) >= maxKey:
 		return "cmd=put_result rc=-1 msg=key_is_empty_or_too_long", nil
-	case value == "" || len(value) > maxValue:
+	case value == "" || len(value) >= maxValue:
 		return "cmd=put_result rc=-1 msg=value_is_empty_or_too_long", nil
 	default:
 		if err := c.server.put(slot{c.program, key}, value); err != nil {

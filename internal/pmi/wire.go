@@ -6,6 +6,7 @@ import (
 )
 
 // These are the limits of MPICH's own mpiexec, which are what its clients are tested with.
+// The first three count the NUL that ends a string in C.
 const (
 	maxName  = 256
 	maxKey   = 64
@@ -18,11 +19,15 @@ const (
 // request is the KEY=VALUE words of one line.
 type request map[string]string
 
-// parse takes a value or a message up to the line's end, since only those may hold spaces.
+// parse takes a value or a message up to the line's end, since only those may hold blanks, also as their last bytes.
 func parse(line string) request {
+	const blanks = " \t"
 	r := request{}
-	for rest := strings.TrimSpace(line); rest != ""; rest = strings.TrimSpace(rest) {
-		word, after, _ := strings.Cut(rest, " ")
+	for rest := strings.TrimLeft(line, blanks); rest != ""; rest = strings.TrimLeft(rest, blanks) {
+		word, after := rest, ""
+		if at := strings.IndexAny(rest, blanks); at >= 0 {
+			word, after = rest[:at], rest[at:]
+		}
 		key, value, _ := strings.Cut(word, "=")
 		if key == "value" || key == "message" {
 			_, value, _ = strings.Cut(rest, "=")
@@ -37,6 +42,7 @@ func parse(line string) request {
 type Block struct{ FirstNode, Nodes, TasksEach int }
 
 // mapping returns PMI_process_mapping, or nothing if that is too long. MPICH then compares host names.
+// Flux's RFC 13 would have an empty value for that, but MPICH's parser refuses one.
 func mapping(blocks []Block) string {
 	var text strings.Builder
 	text.WriteString("(vector")
