@@ -20,7 +20,9 @@ const (
 	batchBytes = 1 << 20
 	// The pause after a failed export grows from the first to the second.
 	firstPause, longestPause = 250 * time.Millisecond, 10 * time.Second
-	warningInterval          = time.Minute
+	// longestAsked keeps one wild answer from ending the tracing for good.
+	longestAsked    = time.Hour
+	warningInterval = time.Minute
 )
 
 type item struct {
@@ -113,12 +115,13 @@ func (q *queue) run(ctx context.Context) {
 	for q.await(ctx) {
 		// What has waited with the first goes now, even if it takes several batches.
 		for due, pause := q.length(), firstPause; due > 0 && ctx.Err() == nil; {
-			if gone := q.export(ctx, true); gone > 0 {
+			gone, asked := q.export(ctx, true)
+			if gone > 0 {
 				due, pause = due-gone, firstPause
 				continue
 			}
 			select {
-			case <-time.After(pause/2 + rand.N(pause)):
+			case <-time.After(max(pause/2+rand.N(pause), min(asked, longestAsked))):
 				pause = min(2*pause, longestPause)
 			case <-ctx.Done():
 			}
@@ -145,8 +148,8 @@ func (q *queue) await(ctx context.Context) bool {
 	return false
 }
 
-// export offers the collector one batch, and returns how many items have left the queue.
-func (q *queue) export(ctx context.Context, retry bool) int {
+// export offers the collector one batch, and returns how many items have left the queue, or else the pause that it asks for.
+func (q *queue) export(ctx context.Context, retry bool) (gone int, asked time.Duration) {
 	defer q.warnOfDrops(false)
 	batch := q.batch()
 	refused, err := q.sender.send(ctx, batch, retry)
@@ -160,12 +163,12 @@ func (q *queue) export(ctx context.Context, retry bool) int {
 		q.log.Info("exporting spans again")
 	}
 	if refused == notAnswered {
-		return 0
+		return 0, askedPause(err)
 	}
 	q.exported.Add(int64(len(batch) - refused))
 	q.refused.Add(int64(refused))
 	q.remove(len(batch))
-	return len(batch)
+	return len(batch), 0
 }
 
 func (q *queue) warnOfDrops(now bool) {
@@ -190,7 +193,7 @@ func (q *queue) close(patience time.Duration) {
 	q.stop()
 	<-q.done
 	for q.length() > 0 {
-		if q.export(ctx, false) == 0 {
+		if gone, _ := q.export(ctx, false); gone == 0 {
 			q.log.Info("spans are lost, since the collector did not take them before the exit", "spans", q.length())
 			break
 		}

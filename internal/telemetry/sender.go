@@ -5,14 +5,20 @@ import (
 	"errors"
 	"log/slog"
 	"net/url"
+	"reflect"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/status"
 )
 
 // notAnswered stands for the count of refused spans when the batch should be sent again.
@@ -69,6 +75,41 @@ func partlyRefused(err error) (count int, ok bool) {
 	return count, true
 }
 
+// askedPause returns how long the collector has asked to be left alone. The exporter waits for that only until
+// its time is up. The SDK exports neither the error that holds HTTP's Retry-After nor a way to see the answer.
+func askedPause(err error) (pause time.Duration) {
+	switch err := err.(type) { //nolint:errorlint // This walks the tree itself.
+	case nil:
+		return 0
+	case interface{ GRPCStatus() *status.Status }:
+		for _, detail := range err.GRPCStatus().Details() {
+			if info, ok := detail.(*errdetails.RetryInfo); ok {
+				return info.GetRetryDelay().AsDuration()
+			}
+		}
+	case interface{ Unwrap() []error }:
+		for _, inner := range err.Unwrap() {
+			pause = max(pause, askedPause(inner))
+		}
+		return pause
+	}
+	if value := reflect.ValueOf(err); value.Kind() == reflect.Struct {
+		if field := value.FieldByName("throttle"); field.CanInt() {
+			return time.Duration(field.Int())
+		}
+	}
+	return askedPause(errors.Unwrap(err))
+}
+
+// sdkLog keeps the SDK's complaints about variables in the log's format. It leaves out those about the ones that settings has judged.
+func sdkLog(log *slog.Logger) logr.Logger {
+	return funcr.New(func(_, text string) {
+		if !strings.Contains(text, `"parse url"`) && !strings.Contains(text, `"parse duration"`) {
+			log.Warn("OpenTelemetry's SDK reports a fault", "why", text)
+		}
+	}, funcr.Options{})
+}
+
 // client leaves the time limit to send. The SDK's default endpoints use TLS, and the specification's do not.
 func (s *sender) client(retry bool) otlptrace.Client {
 	policy := otlptracehttp.RetryConfig{Enabled: retry, InitialInterval: firstPause, MaxInterval: longestPause}
@@ -76,10 +117,17 @@ func (s *sender) client(retry bool) otlptrace.Client {
 		options := []otlptracegrpc.Option{otlptracegrpc.WithTimeout(0), otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(policy))}
 		if s.settings.endpoint == "" {
 			options = append(options, otlptracegrpc.WithInsecure())
+		} else if s.settings.dial != "" {
+			options = append(options, otlptracegrpc.WithEndpointURL(s.settings.dial))
 		}
 		return otlptracegrpc.NewClient(options...)
 	}
-	options := []otlptracehttp.Option{otlptracehttp.WithTimeout(0), otlptracehttp.WithRetry(policy)}
+	// The SDK's own reading of the protocol minds the case, and lets a faulty value hide a good one.
+	encoding := otlptracehttp.EncodingProtobuf
+	if s.settings.json {
+		encoding = otlptracehttp.EncodingJSON
+	}
+	options := []otlptracehttp.Option{otlptracehttp.WithTimeout(0), otlptracehttp.WithRetry(policy), otlptracehttp.WithEncoding(encoding)}
 	if s.settings.endpoint == "" {
 		options = append(options, otlptracehttp.WithInsecure())
 	}

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"cmp"
 	"log/slog"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -15,7 +16,9 @@ import (
 // settings is what Heddle reads of the OTEL_* variables. The SDK reads the rest
 // itself: headers, certificates, compression, resource attributes and span limits.
 type settings struct {
-	grpc bool
+	grpc, json bool
+	// dial is a URL for a gRPC endpoint of the form IP:PORT, which the SDK cannot parse.
+	dial string
 	// endpoint is empty if the protocol's default applies.
 	endpoint string
 	// sampler is nil unless one was chosen.
@@ -58,16 +61,15 @@ func (e environment) choice(known []string, names ...string) string {
 }
 
 func (e environment) number(least, fallback int, names ...string) int {
-	name, value := e.first(names...)
-	if value == "" {
-		return fallback
+	for _, name := range names {
+		_, value := e.first(name)
+		if n, err := strconv.ParseInt(value, 10, 32); err == nil && int(n) >= least {
+			return int(n)
+		} else if value != "" {
+			e.ignore(name, value, "a whole number from "+strconv.Itoa(least)+" up")
+		}
 	}
-	n, err := strconv.ParseInt(value, 10, 32)
-	if err != nil || int(n) < least {
-		e.ignore(name, value, "a whole number from "+strconv.Itoa(least)+" up")
-		return fallback
-	}
-	return int(n)
+	return fallback
 }
 
 // timeout takes zero to mean no limit.
@@ -120,7 +122,7 @@ func (e environment) sampler() sdktrace.Sampler {
 // settings reports false if nothing is to be exported. Unlike the specification's
 // default, that is so until an endpoint or an exporter is named.
 func (e environment) settings() (s settings, on bool) {
-	variable, endpoint := e.first("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+	variable, endpoint := e.first(exporterVariables("ENDPOINT")...)
 	if e.choice([]string{"true", "false"}, "OTEL_SDK_DISABLED") == "true" {
 		return s, false
 	}
@@ -128,8 +130,17 @@ func (e environment) settings() (s settings, on bool) {
 		return s, false
 	}
 	s.endpoint = endpoint
-	s.grpc = e.choice([]string{"http/protobuf", "http/json", "grpc"}, "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc"
-	if endpoint != "" && !usable(endpoint, s.grpc) {
+	protocol := e.choice([]string{"http/protobuf", "http/json", "grpc"}, exporterVariables("PROTOCOL")...)
+	s.grpc, s.json = protocol == "grpc", protocol == "http/json"
+	// The SDK applies these two, but says nothing of a value that it does not know.
+	e.choice([]string{"gzip", "none"}, exporterVariables("COMPRESSION")...)
+	insecure := e.choice([]string{"true", "false"}, exporterVariables("INSECURE")...) == "true"
+	if _, err := netip.ParseAddrPort(endpoint); err == nil && s.grpc {
+		if s.dial = "https://" + endpoint; insecure {
+			s.dial = "http://" + endpoint
+		}
+	}
+	if endpoint != "" && !usable(cmp.Or(s.dial, endpoint), s.grpc) {
 		// The SDK would send to its default instead. The value is left out, since a URL can hold a password.
 		e.log.Warn("tracing is off, because its endpoint is not a URL such as http://collector:4318", "name", variable)
 		return s, false
@@ -139,8 +150,13 @@ func (e environment) settings() (s settings, on bool) {
 	s.batchSize = min(s.queueSize, e.number(1, sdktrace.DefaultMaxExportBatchSize, "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"))
 	s.delay = time.Duration(e.number(0, sdktrace.DefaultScheduleDelay, "OTEL_BSP_SCHEDULE_DELAY")) * time.Millisecond
 	s.timeout = min(e.timeout(sdktrace.DefaultExportTimeout, "OTEL_BSP_EXPORT_TIMEOUT"),
-		e.timeout(10_000, "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT"))
+		e.timeout(10_000, exporterVariables("TIMEOUT")...))
 	return s, true
+}
+
+// exporterVariables returns the two names of one of the exporter's settings, with the one that holds first.
+func exporterVariables(setting string) []string {
+	return []string{"OTEL_EXPORTER_OTLP_TRACES_" + setting, "OTEL_EXPORTER_OTLP_" + setting}
 }
 
 // usable reports whether the SDK understands an endpoint. For gRPC it also takes NAME:PORT and unix:PATH.

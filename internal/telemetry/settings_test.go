@@ -39,7 +39,10 @@ func TestWhatTurnsTracingOn(t *testing.T) {
 		{env: endpoint + " OTEL_SDK_DISABLED=1", on: true, warns: true},
 		{env: "OTEL_EXPORTER_OTLP_ENDPOINT=collector.invalid:4317", warns: true},
 		{env: "OTEL_EXPORTER_OTLP_ENDPOINT=collector.invalid:4317 OTEL_EXPORTER_OTLP_PROTOCOL=grpc", on: true},
-		{env: "OTEL_EXPORTER_OTLP_ENDPOINT=192.0.2.1:4317 OTEL_EXPORTER_OTLP_PROTOCOL=grpc", warns: true},
+		{env: "OTEL_EXPORTER_OTLP_ENDPOINT=192.0.2.1:4317 OTEL_EXPORTER_OTLP_PROTOCOL=grpc", on: true},
+		{env: "OTEL_EXPORTER_OTLP_ENDPOINT=192.0.2.1:4317", warns: true},
+		{env: endpoint + " OTEL_EXPORTER_OTLP_COMPRESSION=zstd", on: true, warns: true},
+		{env: endpoint + " OTEL_EXPORTER_OTLP_TRACES_INSECURE=1", on: true, warns: true},
 	} {
 		log := &lines{}
 		if _, on := read(log, strings.Fields(c.env)...); on != c.on || log.count("WARN") > 0 != c.warns {
@@ -63,6 +66,23 @@ func TestTheVariablesForTracesComeFirst(t *testing.T) {
 		"OTEL_EXPORTER_OTLP_TIMEOUT=1000", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT=0", "OTEL_BSP_MAX_QUEUE_SIZE=100")
 	if !got.grpc || got.timeout != 30*time.Second || got.batchSize != 100 {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAFaultyVariableForTracesLeavesTheGeneralOne(t *testing.T) {
+	got, _ := read(nil, endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL=HTTP/JSON", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=udp",
+		"OTEL_EXPORTER_OTLP_TIMEOUT=1000", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT=5s")
+	if !got.json || got.timeout != time.Second {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestABareAddressHasTLSUnlessItIsCalledInsecure(t *testing.T) {
+	for insecure, want := range map[string]string{"": "https://[::1]:4317", "TRUE": "http://[::1]:4317"} {
+		got, _ := read(nil, "OTEL_EXPORTER_OTLP_ENDPOINT=[::1]:4317", "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_EXPORTER_OTLP_INSECURE="+insecure)
+		if got.dial != want {
+			t.Errorf("%q: %q, want %q", insecure, got.dial, want)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"go.opentelemetry.io/otel"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	oteltrace "go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
@@ -42,6 +43,7 @@ func StartTracing(name string, log *slog.Logger) *Tracer {
 	if !on {
 		return nil
 	}
+	otel.SetLogger(sdkLog(log))
 	return newTracer(startQueue(s, log), &service{name: name})
 }
 

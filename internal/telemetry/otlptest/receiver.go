@@ -7,13 +7,16 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
 
 	"connectrpc.com/connect"
 	collectorv1 "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 // patience is how long Await waits, on a machine that may be very busy.
@@ -35,7 +38,12 @@ const (
 	Refusing
 	// Picky takes all but the first span of each request, and says so.
 	Picky
+	// Throttling answers as Busy does, and asks for a Pause first.
+	Throttling
 )
+
+// Pause is what a Throttling receiver asks for.
+const Pause = time.Second
 
 // Receiver takes spans by OTLP over HTTP with protobuf, and over gRPC, on one port.
 type Receiver struct {
@@ -143,15 +151,19 @@ func (r *Receiver) take(ctx context.Context, header http.Header, request *collec
 			r.turnedAway++
 		}
 	})
+	busy := connect.NewError(connect.CodeUnavailable, errors.New("busy"))
 	switch mode {
 	case Up, Picky:
 		return response, nil
+	case Throttling:
+		detail, _ := connect.NewErrorDetail(&errdetails.RetryInfo{RetryDelay: durationpb.New(Pause)}) // It is a constant.
+		busy.AddDetail(detail)
 	case Refusing:
 		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("refused"))
 	case Stuck:
 		r.until(ctx, func() bool { return r.mode != Stuck })
 	}
-	return nil, connect.NewError(connect.CodeUnavailable, errors.New("busy"))
+	return nil, busy
 }
 
 func (r *Receiver) serveGRPC(ctx context.Context, request *connect.Request[collectorv1.ExportTraceServiceRequest]) (*connect.Response[collectorv1.ExportTraceServiceResponse], error) {
@@ -166,6 +178,7 @@ func (r *Receiver) serveHTTP(w http.ResponseWriter, request *http.Request) {
 	var message collectorv1.ExportTraceServiceRequest
 	body, err := io.ReadAll(request.Body)
 	if err != nil || proto.Unmarshal(body, &message) != nil {
+		r.change(func() { r.header = request.Header })
 		http.Error(w, "not protobuf", http.StatusBadRequest)
 		return
 	}
@@ -175,6 +188,9 @@ func (r *Receiver) serveHTTP(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "application/x-protobuf")
 		_, _ = w.Write(body)
 	case connect.CodeOf(err) == connect.CodeUnavailable:
+		if busy, ok := errors.AsType[*connect.Error](err); ok && len(busy.Details()) > 0 {
+			w.Header().Set("Retry-After", strconv.Itoa(int(Pause/time.Second)))
+		}
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	default:
 		http.Error(w, err.Error(), http.StatusBadRequest)
