@@ -24,13 +24,8 @@ func withinLimits(own []membership, milliCPU, mem int64) (int64, int64) {
 			if quota, period := cpuQuota(dir); quota > 0 && period > 0 {
 				milliCPU = min(milliCPU, max(quota*1000/period, 1))
 			}
-			for _, limit := range []int64{
-				readNumber(dir, "memory.max", ""),
-				readNumber(dir, "memory.limit_in_bytes", ""),
-			} {
-				if limit > 0 {
-					mem = min(mem, limit)
-				}
+			if limit := m.memoryLimit(dir); limit > 0 {
+				mem = min(mem, limit)
 			}
 			if len(dir) <= len(m.mount) {
 				break
@@ -38,6 +33,21 @@ func withinLimits(own []membership, milliCPU, mem int64) (int64, int64) {
 		}
 	}
 	return milliCPU, mem
+}
+
+// memoryLimit returns what one of the cgroups up to the mount lets its processes hold, or 0 for no limit.
+// Past memory.high they are not killed, but all but stopped. Under v1 the top one also tells of those that the mount hides.
+func (m membership) memoryLimit(dir string) (least int64) {
+	limits := []int64{readNumber(dir, "memory.max", ""), readNumber(dir, "memory.high", ""), readNumber(dir, "memory.limit_in_bytes", "")}
+	if !m.unified && dir == m.mount {
+		limits = append(limits, readNumber(dir, "memory.stat", "hierarchical_memory_limit"))
+	}
+	for _, limit := range limits {
+		if limit > 0 && (least == 0 || limit < least) {
+			least = limit
+		}
+	}
+	return least
 }
 
 func cpuQuota(dir string) (quota, period int64) {

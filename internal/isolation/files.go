@@ -50,7 +50,7 @@ func readWords(dir, name string) []string {
 		return nil
 	}
 	defer unix.Close(fd)
-	var buffer [1024]byte
+	var buffer [4096]byte
 	n, _ := unix.Read(fd, buffer[:])
 	return strings.Fields(string(buffer[:max(n, 0)]))
 }

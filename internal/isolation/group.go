@@ -14,6 +14,9 @@ import (
 // charged to a group that is used again. It bounds the error in the next task's peak.
 const maxResidue = 1 << 20
 
+// peakWithSwap is a file of v1, and is missing where the kernel does not count swap.
+const peakWithSwap = "memory.memsw.max_usage_in_bytes"
+
 // Group is one task's cgroup in each hierarchy. It is not safe for concurrent use, except where a method says so.
 type Group struct {
 	tree *Tree
@@ -59,6 +62,9 @@ func (g *Group) make() error {
 			return err
 		}
 	}
+	if err := g.allowOOMKills(); err != nil {
+		return err
+	}
 	if len(g.closed) == 0 {
 		return nil
 	}
@@ -67,6 +73,14 @@ func (g *Group) make() error {
 		return errors.New("none of the keeper's cgroups can close devices")
 	}
 	return closeDevices(dir, unified, g.closed)
+}
+
+// allowOOMKills undoes what a v1 cgroup can inherit, with which a task at its limit would sleep for good.
+func (g *Group) allowOOMKills() error {
+	if dir, unified := g.dir(memory); !unified && readNumber(dir, "memory.oom_control", "oom_kill_disable") == 1 {
+		return write(dir, "memory.oom_control", "0")
+	}
+	return nil
 }
 
 // remove stops at the first refusal, so that a process that is still alive can be found again.
@@ -208,7 +222,9 @@ func (g *Group) HitLimit() bool {
 	}
 	// The count of failures is not kept for every kind of limit. A charge that fails can be as large as a huge page.
 	const hugePage = 2 << 20
-	return g.limits.Mem > 0 && readNumber(dir, "memory.max_usage_in_bytes", "")+hugePage >= g.limits.Mem
+	// The limit counts what the machine has swapped out too.
+	peak := max(readNumber(dir, "memory.max_usage_in_bytes", ""), readNumber(dir, peakWithSwap, ""))
+	return g.limits.Mem > 0 && peak+hugePage >= g.limits.Mem
 }
 
 func (g *Group) oomKills() int64 {
@@ -231,6 +247,6 @@ func (g *Group) reset() bool {
 	if g.cpuUsed = 0; err != nil || g.standing.pooled {
 		return false
 	}
-	residue := readNumber(dir, "memory.usage_in_bytes", "")
-	return residue >= 0 && residue <= maxResidue && write(dir, "memory.max_usage_in_bytes", "0") == nil
+	residue := max(readNumber(dir, "memory.usage_in_bytes", ""), readNumber(dir, "memory.memsw.usage_in_bytes", ""))
+	return residue >= 0 && residue <= maxResidue && write(dir, "memory.max_usage_in_bytes", "0") == nil && ignoreMissing(write(dir, peakWithSwap, "0")) == nil
 }

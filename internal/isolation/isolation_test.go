@@ -176,3 +176,42 @@ func TestCapacityIsTheLeastLimitAbove(t *testing.T) {
 		}
 	}
 }
+
+func TestLimitsThatAreNotInTheUsualFile(t *testing.T) {
+	proc := files{"meminfo": "MemTotal: 1000 kB\nMemAvailable: 500 kB\n"}.put(t, t.TempDir())
+	throttled := files{"a/memory.max": "9000\n", "a/memory.high": "5000\n"}.put(t, t.TempDir())
+	hidden := files{"memory.limit_in_bytes": "9223372036854771712\n", "memory.stat": "cache 0\nhierarchical_memory_limit 5000\n"}.put(t, t.TempDir())
+	for _, own := range []membership{{throttled, throttled + "/a", true, nil}, {hidden, hidden + "/a", false, []string{memory}}} {
+		_, capacity := withinLimits([]membership{own}, 8000, 1<<30)
+		if gauged := (MemoryGauge{proc, []membership{own}}).Read(); capacity != 5000 || gauged.Total != 5000 {
+			t.Errorf("%+v has a capacity of %d, and the gauge reads %+v", own, capacity, gauged)
+		}
+	}
+}
+
+func v1Group(t *testing.T, content files) (*Group, string) {
+	g := Layout{{Base: t.TempDir(), Controllers: []string{memory, pids}}}.Tree("tree").group("1")
+	return g, content.put(t, g.dirs[0])
+}
+
+func TestV1UndoesAnInheritedBanOnOOMKills(t *testing.T) {
+	const allowed = "oom_kill_disable 0\nunder_oom 0\noom_kill 0\n"
+	for before, after := range map[string]string{allowed: allowed, "oom_kill_disable 1\nunder_oom 0\noom_kill 0\n": "0"} {
+		g, dir := v1Group(t, files{"memory.oom_control": before})
+		check(t, g.allowOOMKills())
+		files{"memory.oom_control": after}.want(t, dir)
+	}
+}
+
+func TestV1CountsSwapTowardsTheLimit(t *testing.T) {
+	g, dir := v1Group(t, files{"memory.usage_in_bytes": "0\n", "memory.max_usage_in_bytes": "536870912\n", peakWithSwap: "1073741824\n"})
+	if g.limits.Mem = 1 << 30; !g.HitLimit() {
+		t.Error("a task with half of its limit in swap has not hit it")
+	}
+	if !g.reset() || g.HitLimit() {
+		t.Error("the next task does not start afresh")
+	}
+	if (files{"memory.memsw.usage_in_bytes": "536870912\n"}).put(t, dir); g.reset() {
+		t.Error("a group that is still charged for swap is used again")
+	}
+}

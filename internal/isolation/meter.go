@@ -3,6 +3,7 @@ package isolation
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -119,14 +120,11 @@ func (g MemoryGauge) Read() (state Memory) {
 	}
 	machine := state.Total
 	for _, m := range g.own {
-		file := "memory.max"
-		if !m.unified {
-			if file = "memory.limit_in_bytes"; !(Hierarchy{Controllers: m.controllers}).has(memory) {
-				continue
-			}
+		if !m.unified && !slices.Contains(m.controllers, memory) {
+			continue
 		}
 		for dir := m.dir; len(dir) >= len(m.mount) && dir != "/"; dir = filepath.Dir(dir) {
-			if limit := readNumber(dir, file, ""); limit > 0 && limit < machine {
+			if limit := m.memoryLimit(dir); limit > 0 && limit < machine {
 				if _, anon := memoryIn(dir, m.unified); limit-anon < state.Available {
 					state.Total, state.Available = limit, max(limit-anon, 0)
 				}
