@@ -7,6 +7,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/heddle-scheduler/heddle/internal/record"
 )
@@ -33,9 +35,13 @@ func (s *Store) Snapshot(ctx context.Context) iter.Seq2[record.Op, error] {
 func (s *Store) recordsAt(ctx context.Context, revision int64) iter.Seq2[record.Op, error] {
 	return func(yield func(record.Op, error) bool) {
 		prefix := s.prefix + dataKey
-		for from, more := prefix, true; more; {
-			page, err := s.page(ctx, revision, from, clientv3.GetPrefixRangeEnd(prefix))
-			if err != nil {
+		for from, more, keys := prefix, true, int64(pageKeys); more; {
+			page, err := s.page(ctx, revision, from, clientv3.GetPrefixRangeEnd(prefix), keys)
+			if status.Code(err) == codes.ResourceExhausted && keys > 1 {
+				// etcd limits a page by its keys, and gRPC sends no answer of more than 2 GiB.
+				keys = max(keys/16, 1)
+				continue
+			} else if err != nil {
 				yield(record.Op{}, fmt.Errorf("reading from etcd: %w", err))
 				return
 			}
@@ -51,8 +57,8 @@ func (s *Store) recordsAt(ctx context.Context, revision int64) iter.Seq2[record.
 	}
 }
 
-func (s *Store) page(ctx context.Context, revision int64, from, end string) (*clientv3.GetResponse, error) {
+func (s *Store) page(ctx context.Context, revision int64, from, end string, keys int64) (*clientv3.GetResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return s.kv.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(pageKeys))
+	return s.kv.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(keys))
 }

@@ -2,10 +2,13 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -54,18 +57,29 @@ func (s *Store) planCompaction() {
 
 // compact returns once the revisions have left etcd's file. Each compaction reads every key, and etcd queues those
 // that are asked for meanwhile, so without that wait a large and busy store would fall ever further behind.
-func (s *Store) compact(ctx context.Context, revision int64) {
+func (s *Store) compact(ctx context.Context, revision int64) error {
 	ctx, cancel := context.WithTimeout(ctx, longestCompaction)
 	defer cancel()
-	// It fails if another has compacted further. Any other failure only leaves old revisions until the next time.
-	_, _ = s.kv.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	_, err := s.kv.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	switch {
+	case errors.Is(err, rpctypes.ErrCompacted): // Another has gone further.
+		return nil
+	case errors.Is(err, rpctypes.ErrPermissionDenied):
+		return fmt.Errorf("%w; give the manager's user in etcd the root role, or start etcd with --auto-compaction-retention", err)
+	}
+	return err
 }
 
-func (s *Store) keepCompacting(ctx context.Context) {
-	for {
+// keepCompacting tells of a run of failures once. One that lasts lets old revisions fill the quota.
+func (s *Store) keepCompacting(ctx context.Context, log *slog.Logger) {
+	for told := false; ; {
 		select {
 		case revision := <-s.old.due:
-			s.compact(ctx, revision)
+			err := s.compact(ctx, revision)
+			if err != nil && !told && ctx.Err() == nil {
+				log.Warn("the store cannot be compacted for now", "why", err)
+			}
+			told = err != nil
 		case <-ctx.Done():
 			return
 		}
@@ -76,7 +90,7 @@ func (s *Store) keepCompacting(ctx context.Context) {
 func (s *Store) Tend(ctx context.Context, etcd *clientv3.Client, log *slog.Logger) {
 	var compacting sync.WaitGroup
 	defer compacting.Wait()
-	compacting.Go(func() { s.keepCompacting(ctx) })
+	compacting.Go(func() { s.keepCompacting(ctx, log) })
 	for tick, told := time.Tick(inspectEvery), false; ; {
 		select {
 		case <-tick:

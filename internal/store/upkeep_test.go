@@ -71,7 +71,7 @@ func (s *tended) put(key string, fill int) error {
 		s.want[key] = byte(fill)
 	}
 	if len(s.old.due) > 0 {
-		s.compact(s.Context(), <-s.old.due)
+		s.ok(s.compact(s.Context(), <-s.old.due))
 	}
 	return err
 }
