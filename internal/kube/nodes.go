@@ -85,17 +85,22 @@ func (s *Scheduler) tally(p *pod, sign int64) {
 	if n.used.Add(p.requests, sign); !p.ours {
 		n.occupied.Add(p.requests, sign)
 	}
-	n.stale = n.stale || len(p.ports) > 0 || p.mounts
+	n.stale = n.stale || len(p.ports) > 0 || len(p.claims) > 0
 	// The manager counts a plain pod of ours by its allocation.
 	if n.stale || !p.ours || !n.open {
 		s.dirtyNodes.add(n)
 	}
 	s.tallyRepulsions(p, sign)
+	s.tallyClaims(p, sign)
 }
 
 // host returns an open node as rules see it.
 func (s *Scheduler) host(n *node) translate.Host {
 	host := translate.Host{Node: n.object, Attachable: func(driver string) int { return s.attachable(n, driver) }}
+	host.Attached = func(driver, handle string) bool {
+		_, has := s.attached(n, driver)[handle]
+		return has
+	}
 	for p := range n.pods {
 		host.Ports = append(host.Ports, p.ports...)
 	}

@@ -27,7 +27,7 @@ type pod struct {
 	requests   translate.Amounts
 	ports      []translate.Port
 	repulsions []translate.Repulsion
-	mounts     bool
+	claims     []string
 
 	// node is where it is counted: where it is bound, or from its placement until its binding is known to have failed.
 	node        *node
@@ -125,7 +125,7 @@ func (s *Scheduler) podChanged(object *v1.Pod, gone bool) {
 func (s *Scheduler) newPod(object *v1.Pod, ours bool) *pod {
 	p := &pod{
 		object: object, ours: ours, since: time.Now(), bound: object.Spec.NodeName != "", provisional: ours && isProvisional(object),
-		ports: translate.Ports(object), repulsions: translate.Repulsions(object), mounts: len(translate.Claims(object)) > 0,
+		ports: translate.Ports(object), repulsions: translate.Repulsions(object), claims: translate.Claims(object),
 	}
 	// The time of creation keeps its place across restarts, but is only good to the second.
 	if created := object.CreationTimestamp.Time; p.since.Sub(created) > 2*time.Second || !s.listed {
@@ -182,7 +182,7 @@ func (s *Scheduler) setWaiting(p *pod, is bool) {
 		p.reason, p.rule = reason{}, nil
 		delete(s.waiting, p)
 		delete(s.mounting, p)
-	} else if s.waiting.add(p); p.mounts {
+	} else if s.waiting.add(p); len(p.claims) > 0 {
 		s.mounting.add(p)
 	}
 }
@@ -222,7 +222,7 @@ func (s *Scheduler) prepare(p *pod) {
 	case volumeErr != nil:
 		s.setReason(p, reason{reasonVolume, volumeErr.Error()})
 	case !p.resting:
-		p.rule = translate.RuleOf(p.object, volumes, s.forbidden(p))
+		p.rule = translate.RuleOf(p.object, volumes, s.forbidden(p)).Sharing(s.shared(p))
 		return
 	}
 	s.withdraw(p.ask)

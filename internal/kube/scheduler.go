@@ -78,8 +78,10 @@ type Scheduler struct {
 	repulsions   map[string]*repulsion
 	storage      translate.Storage
 	attachLimits map[string]*storagev1.CSINode
-	ruleTokens   [maxRuleTokens]*rule
-	portTokens   int
+	// claimed counts the pods on nodes that use each claim, by NAMESPACE/NAME.
+	claimed    map[string]int64
+	ruleTokens [maxRuleTokens]*rule
+	portTokens int
 	// waiting is its own pods that have no node, and mounting those of them that have claims.
 	waiting, mounting set[*pod]
 
@@ -119,7 +121,7 @@ func newScheduler(config Config) *Scheduler {
 		pods: map[types.UID]*pod{}, nodes: map[string]*node{}, gangs: map[gangKey]*gang{}, applications: map[string]*application{},
 		asks: map[string]*ask{}, allocations: map[string]*pod{}, rules: map[string]*rule{}, repulsions: map[string]*repulsion{},
 		storage:      translate.Storage{Claims: map[string]*v1.PersistentVolumeClaim{}, Volumes: map[string]*v1.PersistentVolume{}},
-		attachLimits: map[string]*storagev1.CSINode{}, waiting: set[*pod]{}, mounting: set[*pod]{},
+		attachLimits: map[string]*storagev1.CSINode{}, claimed: map[string]int64{}, waiting: set[*pod]{}, mounting: set[*pod]{},
 		dirtyPods: set[*pod]{}, dirtyNodes: set[*node]{}, dirtyGangs: set[*gang]{},
 	}
 }

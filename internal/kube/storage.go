@@ -2,6 +2,7 @@ package kube
 
 import (
 	"math"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -49,16 +50,48 @@ func (s *Scheduler) attachable(n *node, driver string) int {
 		if d.Name != driver || d.Allocatable == nil || d.Allocatable.Count == nil {
 			continue
 		}
-		attached := set[string]{}
-		for p := range n.pods {
-			volumes, _ := s.storage.Of(p.object) // Those that it has count, whatever is wrong with them.
-			for _, volume := range volumes {
-				if translate.Driver(volume) == driver {
-					attached.add(volume.Name)
-				}
-			}
-		}
-		return int(*d.Allocatable.Count) - len(attached)
+		return int(*d.Allocatable.Count) - len(s.attached(n, driver))
 	}
 	return math.MaxInt
+}
+
+// attached returns the handles of a driver's volumes that a node's pods use.
+func (s *Scheduler) attached(n *node, driver string) set[string] {
+	handles := set[string]{}
+	for p := range n.pods {
+		volumes, _ := s.storage.Of(p.object) // Those that it has count, whatever is wrong with them.
+		for _, volume := range volumes {
+			if translate.Driver(volume) == driver {
+				handles.add(translate.Handle(volume))
+			}
+		}
+	}
+	return handles
+}
+
+// tallyClaims counts the pods on nodes for each claim. The first and the last change the rules of those that wait with it.
+func (s *Scheduler) tallyClaims(p *pod, sign int64) {
+	for _, name := range p.claims {
+		key := p.object.Namespace + "/" + name
+		before := s.claimed[key]
+		if store(s.claimed, key, before+sign, before+sign == 0); before > 0 && before+sign > 0 {
+			continue
+		}
+		for other := range s.mounting {
+			if other != p && other.object.Namespace == p.object.Namespace && slices.Contains(other.claims, name) {
+				s.dirtyPods.add(other)
+			}
+		}
+	}
+}
+
+// shared returns the volumes of a waiting pod that pods on nodes use.
+func (s *Scheduler) shared(p *pod) (volumes []*v1.PersistentVolume) {
+	for _, name := range p.claims {
+		key := p.object.Namespace + "/" + name
+		if claim := s.storage.Claims[key]; s.claimed[key] > 0 && claim != nil && s.storage.Volumes[claim.Spec.VolumeName] != nil {
+			volumes = append(volumes, s.storage.Volumes[claim.Spec.VolumeName])
+		}
+	}
+	return volumes
 }

@@ -90,3 +90,22 @@ func TestABindingEndsOnlyWhenItsOutcomeIsKnown(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodWhoseNameAnotherHasTakenCountsAsEvicted(t *testing.T) {
+	for _, c := range []struct {
+		answer int
+		uid    string
+		gone   bool
+	}{{404, "", true}, {409, "other", true}, {429, "other", true}, {409, "u", false}, {429, "u", false}} {
+		api := server(func(r *http.Request) (int, string) {
+			if r.Method == http.MethodGet {
+				return http.StatusOK, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": %q}}`, c.uid)
+			}
+			return c.answer, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d}`, c.answer)
+		}).client(t)
+		err := api.Evict(t.Context(), &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p", UID: "u"}}, true)
+		if (err == nil) != c.gone {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}

@@ -92,10 +92,17 @@ func (c *Client) Evict(ctx context.Context, pod *v1.Pod, dryRun bool) error {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: options}
-	if err := c.about(http.MethodPost, pod).SubResource("eviction").Body(eviction).Do(ctx).Error(); !apierrors.IsNotFound(err) {
-		return err
+	err := c.about(http.MethodPost, pod).SubResource("eviction").Body(eviction).Do(ctx).Error()
+	if err == nil || apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	// If another pod has taken the name, the server answers for that one: with a conflict, or first with its budget's refusal.
+	if apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) {
+		if now, unread := c.Reread(ctx, pod); apierrors.IsNotFound(unread) || unread == nil && now.UID != pod.UID {
+			return nil
+		}
+	}
+	return err
 }
 
 // SetCondition sets one condition of a pod. With ifUnchanged, it fails with a conflict if the pod is newer than this copy.

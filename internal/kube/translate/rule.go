@@ -32,7 +32,9 @@ type terms struct {
 	Ports       []Port             `json:",omitempty"`
 	Reach       []*v1.NodeSelector `json:",omitempty"`
 	Attach      map[string]int     `json:",omitempty"`
-	Avoid       []Domain           `json:",omitempty"`
+	// Shared is those of the counted volumes that other pods use, by driver.
+	Shared map[string][]string `json:",omitempty"`
+	Avoid  []Domain            `json:",omitempty"`
 }
 
 // Host is a node with what its pods have taken.
@@ -41,6 +43,8 @@ type Host struct {
 	Ports []Port
 	// Attachable returns how many more volumes of a CSI driver it takes.
 	Attachable func(driver string) int
+	// Attached reports whether its pods use the volume with that Handle.
+	Attached func(driver, handle string) bool
 }
 
 // RuleOf returns the rule for a pod with these volumes, which other pods keep out of these domains.
@@ -67,6 +71,26 @@ func RuleOf(pod *v1.Pod, volumes []*v1.PersistentVolume, avoid []Domain) *Rule {
 	t.Avoid = slices.Compact(slices.SortedFunc(slices.Values(avoid), func(a, b Domain) int {
 		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Value, b.Value))
 	}))
+	return t.rule()
+}
+
+// Sharing returns the rule for a pod with these of its volumes in use by others, which take no more of a node that has
+// them. The rest are only counted, so that pods with a volume each still have one rule.
+func (r *Rule) Sharing(volumes []*v1.PersistentVolume) *Rule {
+	t := r.terms
+	t.Shared = map[string][]string{}
+	for _, volume := range volumes {
+		if driver := Driver(volume); driver != "" {
+			t.Shared[driver] = append(t.Shared[driver], Handle(volume))
+		}
+	}
+	if len(t.Shared) == 0 {
+		return r
+	}
+	return t.rule()
+}
+
+func (t terms) rule() *Rule {
 	text, _ := json.Marshal(t) // These types cannot fail.
 	sum := sha256.Sum256(text)
 	return &Rule{Key: hex.EncodeToString(sum[:12]), terms: t}
@@ -125,7 +149,13 @@ func (r *Rule) byVolumes(host Host) string {
 		}
 	}
 	for _, driver := range slices.Sorted(maps.Keys(r.Attach)) {
-		if host.Attachable(driver) < r.Attach[driver] {
+		needed, room := r.Attach[driver], max(host.Attachable(driver), 0)
+		for _, handle := range r.Shared[driver] {
+			if needed > room && host.Attached(driver, handle) {
+				needed--
+			}
+		}
+		if needed > room {
 			return "too many volumes of " + driver
 		}
 	}

@@ -78,6 +78,14 @@ func Driver(volume *v1.PersistentVolume) string {
 	return ""
 }
 
+// Handle tells a volume from its driver's others. Several objects can stand for one CSI volume.
+func Handle(volume *v1.PersistentVolume) string {
+	if csi := volume.Spec.CSI; csi != nil {
+		return csi.VolumeHandle
+	}
+	return volume.Name
+}
+
 // zoneLabels are pairs of labels that mean the same.
 var zoneLabels = [][]string{{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone}, {v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion}}
 
