@@ -10,7 +10,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/telemetry/otlptest"
 )
 
-func TestAPauseThatTheCollectorAsksForIsKept(t *testing.T) {
+func TestAPauseThatTheCollectorAsksForIsRead(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		tracer, receiver, _ := start(t, protocol)
 		receiver.Set(otlptest.Throttling)
