@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 var listArguments = []string{"--query-gpu=index,uuid,name,memory.total,mig.mode.current", "--format=csv,noheader,nounits"}
@@ -46,7 +47,8 @@ func parseRow(line string) (d device, ok bool) {
 	reader := csv.NewReader(strings.NewReader(line))
 	reader.TrimLeadingSpace, reader.FieldsPerRecord = true, 5
 	row, err := reader.Read()
-	if err != nil || slices.ContainsFunc(row, isFault) {
+	// The fields go into labels and variables, which must be text.
+	if err != nil || slices.ContainsFunc(row, isFault) || !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 		return d, false
 	}
 	d = device{uuid: row[1], model: modelName(row[2]), mig: row[4] == "Enabled"}

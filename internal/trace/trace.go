@@ -27,7 +27,7 @@ func Parse(traceparent string) (c Context) {
 	_, _ = hex.Decode(c.Trace[:], []byte(traceparent[3:35])) // What is not hexadecimal fails the comparison below.
 	_, _ = hex.Decode(c.Span[:], []byte(traceparent[36:52]))
 	_, err := hex.Decode(flags[:], []byte(traceparent[53:]))
-	if c.Sampled = flags[0]&1 == 1; err != nil || !c.Valid() || c.String()[:53] != traceparent[:53] {
+	if c.Sampled = flags[0]&1 == 1; err != nil || !c.Valid() || c.String()[:53]+hex.EncodeToString(flags[:]) != traceparent {
 		return Context{}
 	}
 	return c
