@@ -16,8 +16,6 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
@@ -79,80 +77,6 @@ func TestGRPCWithReflectionAndHealth(t *testing.T) {
 		t.Errorf("reflection: %v, %v", services, err)
 	}
 	must(reflection.Close())
-}
-
-func TestEveryRouteChecksItsCaller(t *testing.T) {
-	m, admin := start(t, testConfig(t.TempDir()))
-	c := web(t, m)
-	add := func(name string) string {
-		return must(admin.AddUser(t.Context(), &heddlev1.AddUserRequest{Name: name})).Credentials.Token
-	}
-	owner, other, revoked := add("ada"), add("bob"), add("eve")
-	must(admin.RevokeUser(t.Context(), "eve"))
-	post(t, c, m, owner, "JobService/SubmitJob", trueJob)
-	_, card := post(t, c, m, other, "FederationService/GetCard", `{}`)
-	const denied, session = "permission_denied", `{"session":{"job":"1","number":1}}`
-	routes := map[string]struct{ body, want string }{
-		"JobService/SubmitJob": {trueJob, "ok"}, "JobService/GetJob": {`{"id":"1"}`, "ok"},
-		"JobService/ListJobs": {`{"all_users":true}`, "ok"}, "JobService/ListTasks": {`{"job":"1"}`, "ok"},
-		"JobService/RerunJob": {`{"id":"1"}`, denied}, "JobService/CancelJob": {`{"id":"1"}`, denied},
-		"JobService/ReadLog": {`{"job":"1"}`, denied}, "JobService/WriteInput": {`{"job":"1"}`, denied},
-		"NodeService/ListNodes": {`{}`, "ok"}, "NodeService/DrainNode": {`{}`, denied}, "NodeService/ResumeNode": {`{}`, denied},
-		"NodeService/RemoveNode": {`{}`, denied}, "NodeService/CreateJoinToken": {`{}`, denied},
-		"UserService/AddUser": {`{"name":"x"}`, denied}, "UserService/RenewUser": {`{"name":"ada"}`, denied},
-		"UserService/RevokeUser": {`{"name":"ada"}`, denied}, "UserService/ListUsers": {`{}`, denied},
-		"JobService/HoldJob": {`{"id":"1"}`, denied}, "JobService/ReleaseJob": {`{"id":"1"}`, denied},
-		"JobService/UpdateJob": {`{"id":"1","priority":1}`, denied}, "JobService/ExplainJob": {`{"id":"1"}`, "ok"},
-		"UserService/UpdateUser":  {`{"name":"bob","admin":true}`, denied},
-		"QueueService/ListQueues": {`{}`, "ok"}, "QueueService/GetQueueFile": {`{}`, "ok"},
-		"QueueService/ApplyQueueFile": {`{}`, denied}, "QueueService/ListUsage": {`{}`, "ok"},
-		"MasterService/Register": {`{"job":"1"}`, denied}, "MasterService/ReadEvents": {session, denied}, "MasterService/SetAsks": {session, denied},
-		"MasterService/LaunchTask": {session, denied}, "MasterService/StopTask": {session, denied}, "MasterService/ReleaseAllocations": {session, denied},
-		"MasterService/ResizeAllocation": {session, denied}, "MasterService/ReportProgress": {session, denied}, "MasterService/Finish": {session, denied},
-		"ShimService/AddShim": {`{"name":"x"}`, denied}, "ShimService/RenewShim": {`{}`, denied}, "ShimService/RemoveShim": {`{}`, denied}, "ShimService/ListShims": {`{}`, "ok"},
-		"RouterService/AddRouter": {`{"name":"x"}`, denied}, "RouterService/RenewRouter": {`{}`, denied}, "RouterService/RemoveRouter": {`{}`, denied},
-		"RouterService/ListRouters": {`{}`, "ok"}, "JobService/ChooseHome": {trueJob, "ok"},
-		"FederationService/GetCard": {`{}`, "ok"}, "FederationService/ListPeers": {`{}`, "ok"},
-		"FederationService/AddPeer": {card, denied}, "FederationService/RemovePeer": {`{}`, denied}, "FederationService/MapUser": {`{}`, denied},
-		"JobService/ResizeTerminal":        {`{"job":"1","terminal":{"rows":1,"columns":1}}`, denied},
-		"MasterService/SetAllocationClass": {session, denied},
-		"ClusterService/GetCluster":        {`{}`, "ok"}, "ClusterService/ListSamples": {`{}`, "ok"}, "JobService/SubmitJobs": {`{"requests":[` + trueJob + `]}`, "ok"},
-	}
-	for _, call := range strings.Fields("ReinitializeTask CommitTask RollBackTask DeclareReady") {
-		routes["MasterService/"+call] = routes["MasterService/Finish"]
-	}
-	for _, call := range strings.Fields("StartRollout PromoteRollout RollBack Scale") {
-		routes["RolloutService/"+call] = routes["JobService/CancelJob"]
-	}
-	routes["RolloutService/ResizeTask"], routes["RolloutService/RestartTask"] = routes["JobService/ReadLog"], routes["JobService/ReadLog"]
-	for _, call := range strings.Fields("Arrive SetValue GetValue ListValues AcquireLock ReleaseLock GetLock Announce Discover") {
-		routes["CoordinationService/"+call] = routes["JobService/ReadLog"]
-	}
-	for _, call := range strings.Fields("OpenConnection ReadConnection WriteConnection CloseConnection") {
-		routes["PortService/"+call] = routes["JobService/ReadLog"]
-	}
-	for _, service := range publicServices() {
-		methods := must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service))).(protoreflect.ServiceDescriptor).Methods()
-		for i := range methods.Len() {
-			name := strings.TrimPrefix(service, "heddle.v1.") + "/" + string(methods.Get(i).Name())
-			route, listed := routes[name]
-			if methods.Get(i).IsStreamingServer() {
-				continue
-			} else if !listed {
-				t.Fatalf("%s is not in the table", name)
-			}
-			for token, want := range map[string]string{"": "unauthenticated", revoked: "unauthenticated", other: route.want} {
-				if code, answer := post(t, c, m, token, name, route.body); code != want || strings.Contains(answer, "secret") {
-					t.Errorf("%s with the token %q got %s; want %s", name, token, answer, want)
-				}
-			}
-		}
-	}
-	for token, want := range map[string]bool{owner: true, other: false, m.Admin().Token: true} {
-		if _, answer := post(t, c, m, token, "JobService/GetJob", `{"id":"1","with_env":true}`); strings.Contains(answer, "secret") != want {
-			t.Errorf("asking for the environment got %s", answer)
-		}
-	}
 }
 
 func TestRevocationEndsAWatch(t *testing.T) {

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"log/slog"
 	"net"
 	"strings"
@@ -80,6 +81,19 @@ func TestOnlyTheManagersGrantForThisProxyIsHonoured(t *testing.T) {
 	refused("not signed by this cluster", proxy, sign(theirs, proxyKey, 8))
 	refused("not signed by this cluster", proxy, &proxyv1.SignedGrant{Content: sign(ours, proxyKey, 9000).Content, Signature: good.Signature})
 	refused("the caller is another", other, good)
+	key := must(auth.NewKey())
+	public := must(auth.PublicKey(key))
+	showing := func(certificate []byte, err error) *tls.Config {
+		return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{must(certificate, err)}, PrivateKey: must(x509.ParsePKCS8PrivateKey(key))}}}
+	}
+	lone := showing(ours.SignProxy("p", []string{"127.0.0.1"}, public, time.Now()))
+	refused("the caller is another", lone, good)
+	expired, router := showing(ours.SignNode("n", public, time.Now().AddDate(-1, 0, 0))), showing(ours.SignRouter("127.0.0.1", public, time.Now()))
+	for _, caller := range []*tls.Config{expired, router} {
+		if _, err := wish(caller, sign(ours, public, 8)); err == nil || connect.IsWireError(err) {
+			t.Errorf("an expired certificate, or a router's, gets past the handshake: %v", err)
+		}
+	}
 	for _, caller := range []*tls.Config{outsider, {}} {
 		if _, err := wish(caller, sign(ours, outsiderKey, 8)); err == nil || connect.IsWireError(err) {
 			t.Errorf("a caller without the cluster's certificate gets past the handshake: %v", err)
