@@ -171,6 +171,9 @@ func TestLimitsHoldForWhatAnArchiveUnpacksTo(t *testing.T) {
 		_ = a.refuses(archive(t, format, pack(t, format, member{"a", tar.TypeReg, half}, member{"b", tar.TypeReg, half})), false, "larger than the limit")
 		folder := member{"a/", tar.TypeDir, ""}
 		_ = a.refuses(archive(t, format, pack(t, format, folder, folder, folder)), false, "limit of 2 entries")
+		full := member{"a", tar.TypeReg, strings.Repeat("0", 10_000)}
+		newAccount(t).fetch("1", archive(t, format, pack(t, format, full, member{"b", tar.TypeReg, ""})))
+		_ = a.refuses(archive(t, format, pack(t, format, full, member{"b", tar.TypeReg, "0"})), false, "larger than the limit")
 	}
 }
 

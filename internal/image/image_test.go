@@ -152,6 +152,13 @@ func TestAnImageMustBeWhatItSaysAndWithinTheLimits(t *testing.T) {
 	if _, err := unpackInto(t, imageOf(platform.Architecture, "a b", "c")); !strings.Contains(fmt.Sprint(err), "limit") {
 		t.Errorf("three entries: %v", err)
 	}
+	for bytes, fits := range map[int64]bool{2: true, 1: false} {
+		limits.bytes = bytes
+		img := imageOf(platform.Architecture, "a b")
+		if _, err := unpackInto(t, img); (err == nil) != fits {
+			t.Errorf("two entries of one byte, with room for %d: %v", bytes, err)
+		}
+	}
 }
 
 // fetches checks each reference's files, or a part of its error.

@@ -152,6 +152,18 @@ func TestALaunchThatTheGrantNoLongerCoversStartsNothing(t *testing.T) {
 	}
 }
 
+func TestTheLastTaskThatANodeKeepsForTheManager(t *testing.T) {
+	for waiting, starts := range map[int]int{4095: 1, 4096: 0} {
+		r := newRig(t)
+		c := r.call(r.grant("7"))
+		c.wish("a")
+		c.waiting = waiting
+		if c.launch("a", 100); r.starts != starts {
+			t.Errorf("with %d waiting, %d have started", waiting, r.starts)
+		}
+	}
+}
+
 func TestAJobGetsNoMoreThanItsGrantsLimit(t *testing.T) {
 	r := newRig(t)
 	grant := r.grant("7")

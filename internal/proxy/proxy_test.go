@@ -64,7 +64,8 @@ func TestBadRequests(t *testing.T) {
 	for _, test := range [][3]string{
 		{register, `{"jub": "1"}`, "invalid_argument"},
 		{register, `{}`, "names no job"},
-		{register, `{"job": "` + strings.Repeat("1", maxRequestBytes) + `"}`, "resource_exhausted"},
+		{register, `{}` + strings.Repeat(" ", 1<<20-2), "names no job"},
+		{register, `{}` + strings.Repeat(" ", 1<<20-1), "resource_exhausted"},
 		{"/heddle.v1.JobService/ListJobs", `{}`, "serves only"},
 		{"/heddle.proxy.v1.TokenService/RenewToken", `{}`, "serves only"},
 		{"/heddle.proxy.v1.SwapService/SwapTokens", `{}`, "serves only"},
