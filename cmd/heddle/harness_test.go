@@ -227,6 +227,7 @@ func sortedLines(text string) []string {
 // view is the fields of a job, a task or a node that cli.md promises.
 type view struct {
 	ID, Name, State, Node, Cause, Reason, Isolation string
+	Message                                         string
 	ReasonCode                                      string `json:"reason_code"`
 	ExitCode                                        *int   `json:"exit_code"`
 	Rank, Attempt                                   int

@@ -3,6 +3,7 @@
 package seeded
 
 import (
+	"cmp"
 	"flag"
 	"os"
 	"strconv"
@@ -11,12 +12,25 @@ import (
 	"pgregory.net/rapid"
 )
 
+const fixedSeed = "1"
+
+// Seed is for a test that makes its own random choices. RAPID_SEED overrides it.
+func Seed(t *testing.T) uint64 {
+	t.Helper()
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("RAPID_SEED"), fixedSeed), 10, 64)
+	if err != nil {
+		t.Fatalf("RAPID_SEED: %v", err)
+	}
+	t.Logf("RAPID_SEED=%d", seed)
+	return seed
+}
+
 // Check tries a property on that many cases from a fixed seed. The variables
 // RAPID_SEED and RAPID_CHECKS override both, for a longer hunt.
 func Check(t *testing.T, cases int, property func(*rapid.T)) {
 	t.Helper()
 	for _, f := range [][3]string{
-		{"RAPID_SEED", "rapid.seed", "1"},
+		{"RAPID_SEED", "rapid.seed", fixedSeed},
 		{"RAPID_CHECKS", "rapid.checks", strconv.Itoa(cases)},
 		{"RAPID_NOFAILFILE", "rapid.nofailfile", "true"},
 	} {
