@@ -37,7 +37,9 @@ type queue struct {
 
 	seen    map[string]bool
 	backlog []piece
-	running map[string]piece
+	// unstarted pieces wait for the next scan, by when their names should be free again.
+	unstarted []piece
+	running   map[string]piece
 	// slots holds, for each allocation that can be used, the name of its task or "".
 	slots        map[string]string
 	asked        int
@@ -71,9 +73,10 @@ func (q *queue) run(ctx context.Context) error {
 	}
 }
 
-func (q *queue) left() int { return len(q.backlog) + len(q.running) }
+func (q *queue) left() int { return len(q.backlog) + len(q.unstarted) + len(q.running) }
 
 func (q *queue) scan() error {
+	q.backlog, q.unstarted = append(q.backlog, q.unstarted...), nil
 	entries, err := os.ReadDir(q.folder)
 	for _, entry := range entries {
 		if file := entry.Name(); !q.seen[file] && !entry.IsDir() && !strings.HasPrefix(file, ".") {
@@ -136,6 +139,9 @@ func (q *queue) settle(p piece, task *heddlev1.MasterTask) {
 	switch {
 	case task.State == client.StateSucceeded:
 		q.done++
+	case task.Unstarted:
+		// Going on to the next try would leave this name free, and a later master would run the piece again under it.
+		q.unstarted = append(q.unstarted, p)
 	case slices.Contains([]string{client.CausePreempted, client.CauseEvicted, client.CauseNodeLost}, task.Cause):
 		q.backlog = append(q.backlog, piece{p.file, p.try + 1})
 	default:
@@ -161,7 +167,7 @@ func (q *queue) adjust(ctx context.Context) error {
 		}
 	}
 	// The count goes down before the release, or the allocations would be granted again.
-	if want := min(q.left(), q.most); want != q.asked {
+	if want := min(len(q.backlog)+len(q.running), q.most); want != q.asked {
 		ask := &heddlev1.Ask{Name: "worker", Count: int32(want), Resources: map[string]float64{"cpu": q.cpu}, Revocable: q.revocable}
 		if err := q.master.SetAsks(ctx, ask); err != nil {
 			return err

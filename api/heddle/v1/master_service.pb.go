@@ -333,8 +333,10 @@ type MasterTask struct {
 	// The version of its latest ReinitializeTask, unless that was committed, and why it was given up, if it was.
 	UpgradeVersion string `protobuf:"bytes,13,opt,name=upgrade_version,json=upgradeVersion,proto3" json:"upgrade_version,omitempty"`
 	UpgradeFailure string `protobuf:"bytes,14,opt,name=upgrade_failure,json=upgradeFailure,proto3" json:"upgrade_failure,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It ended before a node had started it. Nothing is kept of it, and its name is free again once its end is acknowledged.
+	Unstarted     bool `protobuf:"varint,15,opt,name=unstarted,proto3" json:"unstarted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MasterTask) Reset() {
@@ -463,6 +465,13 @@ func (x *MasterTask) GetUpgradeFailure() string {
 		return x.UpgradeFailure
 	}
 	return ""
+}
+
+func (x *MasterTask) GetUnstarted() bool {
+	if x != nil {
+		return x.Unstarted
+	}
+	return false
 }
 
 // MasterEvent is one change. A reader passes over a kind that it does not know.
@@ -2519,7 +2528,7 @@ const file_heddle_v1_master_service_proto_rawDesc = "" +
 	"\trevocable\x18\b \x01(\bR\trevocable\x1a<\n" +
 	"\x0eResourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa0\x03\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xbe\x03\n" +
 	"\n" +
 	"MasterTask\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -2538,7 +2547,8 @@ const file_heddle_v1_master_service_proto_rawDesc = "" +
 	"\x05ready\x18\v \x01(\bR\x05ready\x12\x18\n" +
 	"\aupgrade\x18\f \x01(\tR\aupgrade\x12'\n" +
 	"\x0fupgrade_version\x18\r \x01(\tR\x0eupgradeVersion\x12'\n" +
-	"\x0fupgrade_failure\x18\x0e \x01(\tR\x0eupgradeFailure\"\xea\x03\n" +
+	"\x0fupgrade_failure\x18\x0e \x01(\tR\x0eupgradeFailure\x12\x1c\n" +
+	"\tunstarted\x18\x0f \x01(\bR\tunstarted\"\xea\x03\n" +
 	"\vMasterEvent\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12.\n" +
 	"\agranted\x18\x02 \x01(\v2\x12.heddle.v1.GrantedH\x00R\agranted\x126\n" +

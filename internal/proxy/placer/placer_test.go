@@ -372,10 +372,10 @@ func TestATaskThatNeverStartedLeavesTheBookOnceItsEndIsAcknowledged(t *testing.T
 	n.taken = n.cpu
 	n.send()
 	n.serve()
-	if n.hear(); w.book.Task("t0").GetCause() != "evicted" {
+	if n.hear(); w.book.Task("t0").GetCause() != "evicted" || !w.book.Task("t0").Unstarted {
 		t.Fatalf("a repeated launch would get %v", w.book.Task("t0"))
 	}
-	if w.settle(); w.ends["t0"] == nil || w.book.tasks.Len() > 0 {
+	if w.settle(); !w.ends["t0"].GetUnstarted() || w.book.tasks.Len() > 0 {
 		t.Fatalf("the master has seen %v, and the book is %v", w.ends, w.book.State())
 	}
 }

@@ -166,8 +166,9 @@ func (b *Book) endTask(a *allocation, end *heddlev1.MasterTask) {
 
 // lose ends a task of which no node has reported an exit.
 func (b *Book) lose(a *allocation, exit *agentv1.Exit) {
-	a.task.Lost = true
-	b.endTask(a, ended(a.task.Task, exit))
+	end := ended(a.task.Task, exit)
+	a.task.Lost, end.Unstarted = true, a.task.Unstarted
+	b.endTask(a, end)
 }
 
 // Inquiry returns a task about which the manager must be asked, and whether to stop it or only to look it up. The name is empty if there is none.
