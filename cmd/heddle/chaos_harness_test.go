@@ -50,6 +50,8 @@ func privateMounts(t *testing.T) {
 	leaveTheNetwork(t)
 	require(t, unix.Unshare(unix.CLONE_NEWNS) == nil, "the right to make a mount namespace")
 	check(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	// Keepers put their tasks' tokens here, where the test can see whether any are left.
+	check(unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755,size=16m"))
 }
 
 // mountDisk puts a disk of that size at a folder, after privateMounts.
@@ -80,8 +82,6 @@ func (c *cluster) fillDisk(folder string, inodes bool) (free func()) {
 
 func newHall(t *testing.T) *hall {
 	privateMounts(t)
-	// Keepers put their tasks' tokens here, where the test can see whether any are left.
-	check(unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755,size=16m"))
 	h := &hall{cluster: newFolder(t), network: threadsNetwork(t), keeperNames: map[string]bool{}}
 	h.env = append(h.env, "HEDDLE_CONFIG="+h.path("manager/admin.yaml"))
 	h.ip("link add switch type bridge", "address add 203.0.113.100/24 dev switch", "link set switch address 02:00:00:00:00:64 up")
@@ -134,13 +134,17 @@ func (m *machine) isolate(how string) {
 	m.h.ip("link set " + m.name + " type bridge_slave isolated " + how)
 }
 
+func (d *daemonProcess) ended() bool {
+	return must(must(procfs.NewProc(d.cmd.Process.Pid)).Stat()).State == "Z"
+}
+
 // supervise does what a service manager would. Only a full disk is a reason for a daemon to end by itself.
 func (m *machine) supervise() {
 	keepers, _ := os.ReadDir(m.h.path(m.name + "/keepers"))
 	for _, k := range keepers {
 		m.h.keeperNames[k.Name()] = true
 	}
-	if m.cmd != nil && must(must(procfs.NewProc(m.cmd.Process.Pid)).Stat()).State == "Z" {
+	if m.cmd != nil && m.ended() {
 		m.kill()
 		if m.gaveUp++; !m.wasFull {
 			m.h.Errorf("the daemon of %s ended by itself", m.name)

@@ -108,7 +108,8 @@ func (c *chaos) judge() {
 	for _, j := range c.jobs {
 		t := newTrial(j, c.job(j.id), c.tasks(j.id), ledger[j.id])
 		if t.hear(); len(t.findings) > 0 {
-			c.Errorf("job %s, %q:\n%s\nledger: %v\n%s", j.id, j.args, strings.Join(t.findings, "\n"), t.entries, c.try("job", j.id, "--events").out)
+			c.Errorf("job %s, %q:\n%s\nledger: %v\n%s%s", j.id, j.args, strings.Join(t.findings, "\n"), t.entries,
+				c.try("tasks", j.id).out, c.try("job", j.id, "--events").out)
 		}
 		for _, a := range t.attempts {
 			causes[a.Cause]++
@@ -348,25 +349,26 @@ func (t *jobTrial) hearRanks() (whole bool) {
 
 // hearPieces reports whether the job should have succeeded. The work queue gives a piece up if it is killed or cannot start.
 func (t *jobTrial) hearPieces() (whole bool) {
-	whole = true
+	// A task that a proxy has given up is still recorded when its node returns, beside the one that replaced it.
+	placing := slices.Contains(t.args, "-revocable")
+	anyGivenUp, allEnded := false, true
 	for piece := range t.size {
-		outcomes := 0
+		ended, givenUp := 0, 0
 		for _, task := range t.tasks {
-			if !strings.HasPrefix(task.Name, fmt.Sprint(piece, "#")) {
-				continue
-			}
-			if task.Cause == "signalled" || task.Cause == "launch_failed" {
-				whole = false
-				outcomes++
-			} else if task.State == "succeeded" && slices.ContainsFunc(t.only("end"), func(e entry) bool {
+			switch {
+			case !strings.HasPrefix(task.Name, fmt.Sprint(piece, "#")):
+			case task.Cause == "signalled" || task.Cause == "launch_failed":
+				givenUp++
+			case task.State == "succeeded" && slices.ContainsFunc(t.only("end"), func(e entry) bool {
 				return e.rank == task.Rank && filepath.Base(e.piece) == fmt.Sprint(piece)
-			}) {
-				outcomes++
+			}):
+				ended++
 			}
 		}
-		if outcomes != 1 {
-			t.find("piece %d ran to its end, or was given up, %d times: %+v", piece, outcomes, t.tasks)
+		if ended+givenUp == 0 || ended+givenUp > 1 && !placing {
+			t.find("piece %d ran to its end %d times, and was given up %d times", piece, ended, givenUp)
 		}
+		anyGivenUp, allEnded = anyGivenUp || givenUp > 0, allEnded && ended > 0
 	}
-	return whole
+	return allEnded && (!anyGivenUp || placing && t.state == "succeeded")
 }

@@ -309,6 +309,10 @@ var chaosFaults = []chaosFault{
 		return func() { m.isolate("off") }
 	}},
 	{"fill a node's disk", "disk", false, brief, ample + brief, fillUp},
+	{"fill a node's disk and kill its keeper", "disk", false, brief, ample, func(c *chaos, m *machine, choice int) func() {
+		defer killKeeper(c, m, 0)
+		return fillUp(c, m, choice)
+	}},
 	{"kill a keeper", "", false, 0, 1, killKeeper},
 	{"kill a keeper and its agent", "daemon", false, 0, brief, func(c *chaos, m *machine, _ int) func() {
 		defer killKeeper(c, m, 0)

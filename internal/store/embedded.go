@@ -60,7 +60,9 @@ func StartEmbedded(ctx context.Context, dir string, used bool, quota int64, log 
 	if err := e.inspect(); err != nil {
 		return nil, err
 	}
-	if err := e.start(cmp.Or(quota, DefaultQuota), log); err != nil && e.Existed && !errors.Is(err, fs.ErrPermission) {
+	if err := e.start(cmp.Or(quota, DefaultQuota), log); err != nil && tellsOfFullDisk(err.Error()) {
+		return nil, fullDiskError(dir, err.Error())
+	} else if err != nil && e.Existed && !errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w: etcd cannot open it: %w", record.ErrDamaged, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("starting etcd: %w", err)
@@ -155,8 +157,9 @@ func (e *Embedded) start(quota int64, log *slog.Logger) (err error) {
 	// Its lesser errors are either retried, as in every first start, or fail a call, which we report.
 	sink := slog.NewLogLogger(log.With("part", "etcd").Handler(), slog.LevelError).Writer()
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "msg", EncodeDuration: zapcore.StringDurationEncoder})
+	hook := lastWords{e.dir, log}
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(
-		zap.New(zapcore.NewCore(encoder, zapcore.AddSync(sink), zapcore.PanicLevel), zap.WithFatalHook(zapcore.WriteThenPanic)))
+		zap.New(zapcore.NewCore(encoder, zapcore.AddSync(sink), zapcore.PanicLevel), zap.WithFatalHook(hook), zap.WithPanicHook(hook)))
 	e.etcd, err = embed.StartEtcd(cfg)
 	return err
 }
