@@ -19,19 +19,29 @@ const binName = "heddle"
 
 // bin makes, at first need, a folder for tasks' PATH that holds only this program, under the name heddle.
 type bin struct {
-	private, public         string
-	madePrivate, madePublic sync.Once
-	privateErr, publicErr   error
-	warned                  sync.Once
+	private, public string
+	warned          sync.Once
+
+	mu                      sync.Mutex
+	madePrivate, madePublic bool
 }
 
+// dirFor tries again for each task, since a disk that was full may have room by then.
 func (b *bin) dirFor(who *account.Account) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	dir, made, create := b.public, &b.madePublic, makePublicBin
 	if who.IsSelf() && !strings.Contains(b.private, ":") {
-		b.madePrivate.Do(func() { b.privateErr = makePrivateBin(b.private) })
-		return b.private, b.privateErr
+		dir, made, create = b.private, &b.madePrivate, makePrivateBin
 	}
-	b.madePublic.Do(func() { b.publicErr = makePublicBin(b.public) })
-	return b.public, b.publicErr
+	if !*made {
+		if err := create(dir); err != nil {
+			removeBin(dir)
+			return "", err
+		}
+		*made = true
+	}
+	return dir, nil
 }
 
 func makePrivateBin(dir string) error {
@@ -110,7 +120,7 @@ func isOwnFolder(dir string) bool {
 	return err == nil && info.IsDir() && int(info.Sys().(*syscall.Stat_t).Uid) == os.Getuid()
 }
 
-func removePublicBin(dir string) {
+func removeBin(dir string) {
 	if isOwnFolder(dir) {
 		_ = os.Remove(filepath.Join(dir, binName))
 		_ = os.Remove(dir)

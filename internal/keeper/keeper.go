@@ -333,7 +333,7 @@ func (k *keeper) cleanUp() {
 		case <-time.After(recheck):
 		}
 	}
-	removePublicBin(k.config.PublicBin)
+	removeBin(k.config.PublicBin)
 	removePublicTokens(k.config.PublicTokens)
 	if k.tree != nil {
 		if err := k.tree.Vacate(); err != nil {

@@ -128,7 +128,7 @@ func (r *Remains) sweepProcesses(survivors *Survivors) {
 
 // Remove deletes the keeper's files, once nothing survives and its exits are kept elsewhere.
 func (r *Remains) Remove() error {
-	removePublicBin(r.config.PublicBin)
+	removeBin(r.config.PublicBin)
 	removePublicTokens(r.config.PublicTokens)
 	return os.RemoveAll(string(r.dir))
 }
