@@ -286,18 +286,20 @@ func (t *jobTrial) hearStarts() {
 		case !known && t.mayBeUnknown(e):
 		case !known || a.Node != e.node || a.Cause == "launch_failed":
 			t.find("%v started on %s, and the manager has %+v", e.id(), e.node, a)
-		// A node that was given up can still act on a launch from before that.
-		case (done[e.rank] || done[wholeJob]) && a.Cause != "node_lost":
+		// A node that was given up can still act on a launch from before that, its proxy's too.
+		case (done[e.rank] || done[wholeJob]) && a.Cause != "node_lost" && e.rank < firstPlacedRank:
 			t.find("%v started after its success was reported", e.id())
 		}
 		started[e.id()] = started[e.id()] || e.what == "start"
 	}
 }
 
-// mayBeUnknown covers the attempts that a service or a master no longer keeps.
+// mayBeUnknown covers the attempts that a service or a master no longer keeps, and the second copy
+// of a name that two masters have had their proxies place.
 func (t *jobTrial) mayBeUnknown(e entry) bool {
 	const kept = 32
-	return t.kind >= masterJob && t.attempts[attemptID{e.rank, e.attempt + kept}].Node != ""
+	forgotten := slices.ContainsFunc(t.tasks, func(task view) bool { return task.Rank == e.rank && task.Attempt >= e.attempt+kept })
+	return forgotten && (t.kind == masterJob || t.kind == service) || e.rank >= firstPlacedRank && t.tasks[0].Attempt > 1
 }
 
 // hearCauses checks that no attempt's end is made up, and that none failed for a reason that the faults do not give.
@@ -349,26 +351,25 @@ func (t *jobTrial) hearRanks() (whole bool) {
 
 // hearPieces reports whether the job should have succeeded. The work queue gives a piece up if it is killed or cannot start.
 func (t *jobTrial) hearPieces() (whole bool) {
-	// A task that a proxy has given up is still recorded when its node returns, beside the one that replaced it.
+	// A proxy and the manager each give a node up by their own clocks, so the master may have heard of another end than is recorded.
 	placing := slices.Contains(t.args, "-revocable")
 	anyGivenUp, allEnded := false, true
 	for piece := range t.size {
-		ended, givenUp := 0, 0
+		ended := slices.ContainsFunc(t.only("end"), func(e entry) bool { return filepath.Base(e.piece) == fmt.Sprint(piece) })
+		succeeded, givenUp := 0, 0
 		for _, task := range t.tasks {
 			switch {
 			case !strings.HasPrefix(task.Name, fmt.Sprint(piece, "#")):
-			case task.Cause == "signalled" || task.Cause == "launch_failed":
+			case task.Cause == "signalled" || task.Cause == "launch_failed" || placing && t.has("killed", attemptID{task.Rank, 1}):
 				givenUp++
-			case task.State == "succeeded" && slices.ContainsFunc(t.only("end"), func(e entry) bool {
-				return e.rank == task.Rank && filepath.Base(e.piece) == fmt.Sprint(piece)
-			}):
-				ended++
+			case task.State == "succeeded":
+				succeeded++
 			}
 		}
-		if ended+givenUp == 0 || ended+givenUp > 1 && !placing {
-			t.find("piece %d ran to its end %d times, and was given up %d times", piece, ended, givenUp)
+		if !ended && givenUp == 0 || !placing && succeeded+givenUp != 1 {
+			t.find("piece %d succeeded %d times, was given up %d times, and wrote its end: %v", piece, succeeded, givenUp, ended)
 		}
-		anyGivenUp, allEnded = anyGivenUp || givenUp > 0, allEnded && ended > 0
+		anyGivenUp, allEnded = anyGivenUp || givenUp > 0, allEnded && ended
 	}
 	return allEnded && (!anyGivenUp || placing && t.state == "succeeded")
 }

@@ -376,6 +376,10 @@ func cutOff(_ *chaos, m *machine, _ int) func() {
 func fillUp(c *chaos, m *machine, choice int) func() {
 	m.full, m.wasFull = true, true
 	free := c.fillDisk(m.name, choice%2 == 0)
+	// A daemon that runs can go a long way on the pages that it has, and one that starts cannot.
+	if choice/2%2 == 0 {
+		m.kill()
+	}
 	return func() {
 		free()
 		m.full = false
