@@ -137,6 +137,9 @@ func (m *fakeManager) Join(_ context.Context, request *agentv1.JoinRequest) (res
 }
 
 func (m *fakeManager) Session(ctx context.Context, stream *connect.BidiStream[agentv1.SessionRequest, agentv1.SessionResponse]) error {
+	if err := stream.Send(nil); err != nil {
+		return err
+	}
 	first, err := stream.Receive()
 	if err != nil {
 		return err

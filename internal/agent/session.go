@@ -113,6 +113,8 @@ func (a *Agent) runSession(follower *member.Follower, visit *member.Visit) (welc
 func (s *session) greet(span trace.Context) (*agentv1.SessionResponse, error) {
 	timer := time.AfterFunc(member.AnswerTimeout, func() { s.end(errSilent) })
 	defer timer.Stop()
+	// This waits until the manager has numbered the stream, by which it knows a hello that a later one has overtaken.
+	s.stream.ResponseHeader()
 	info := proto.CloneOf(s.info)
 	info.Address, info.PlacementAddress = s.address, s.placements.listening
 	hello := &agentv1.Hello{Info: info, Reports: s.dispatcher.beginSession(s.end), Traceparent: span.String()}

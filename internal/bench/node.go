@@ -63,6 +63,7 @@ func openSession(ctx context.Context, manager string, config *tls.Config, spec s
 	if err != nil {
 		return nil, err
 	}
+	stream.ResponseHeader()
 	hello := &agentv1.Hello{Reports: attempts, Info: &agentv1.NodeInfo{
 		Version: version.String(), Address: "127.0.0.1", Isolation: "none", Labels: spec.Labels,
 		Capacity: &agentv1.Resources{Cpu: spec.Capacity.CPU, Mem: spec.Capacity.Mem, Gpu: spec.Capacity.GPU},

@@ -65,6 +65,8 @@ func artifactURL(source string) (string, error) {
 		return "", fmt.Errorf("an artifact cannot be fetched by %q; use http, https or file, or a path", scheme)
 	case address.Scheme != "file" && address.Host == "":
 		return "", fmt.Errorf("%q names no server; write it like %s://HOST/PATH", source, address.Scheme)
+	case address.Scheme == "file" && address.Path == "":
+		return "", fmt.Errorf("%q names no file; write it like file:///PATH", source)
 	case address.Fragment != "":
 		return "", fmt.Errorf(`the URL ends with "#%s", and only %sHEX is understood there`, address.Fragment, digestMark)
 	}

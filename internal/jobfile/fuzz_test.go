@@ -12,6 +12,7 @@ import (
 func FuzzRead(f *testing.F) {
 	f.Add("name: a\ntime: 1h\nsignal: USR1@1m\nenv: {A: b}\nrequire: {rack: 1}\ngroups: [{name: w, count: 4, command: [a, b], resources: {cpu: 0.5, mem: 1Gi}}]")
 	f.Add("x-g: &g {command: a}\narray: 1-9:2%3\nafter_ok: [1]\nonly_nodes: n[1-3]\nartifacts: [a=http://h/a.tgz]\ngroups: [{<<: *g}]")
+	f.Add("~")
 	f.Add("kind: service\nports: [http]\nready_http: http/healthz\nimage: debian:12\nmounts: ['/a:/b:ro']\nlinger: 2s")
 	f.Fuzz(func(t *testing.T, text string) {
 		spec, err := Read("job.yaml", strings.NewReader(text))
@@ -38,7 +39,7 @@ func FuzzRead(f *testing.F) {
 }
 
 func FuzzArtifact(f *testing.F) {
-	for _, text := range []string{"a=https://h/a.tgz?b=c#sha256=" + strings.Repeat("A0", 32), "./a=b #c", "~/a", "file:///a#", "http:/a", "=a"} {
+	for _, text := range []string{"a=https://h/a.tgz?b=c#sha256=" + strings.Repeat("A0", 32), "./a=b #c", "~/a", "file:///a#", "file://", "http:/a", "=a"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

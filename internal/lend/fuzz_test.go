@@ -8,7 +8,7 @@ import (
 )
 
 func FuzzProgramLine(f *testing.F) {
-	for _, line := range []string{exampleLine, `{"cpu": 1e300, "mem": -1, "reason": "é"}`, `{"gpu": 1}`, `{"valid": "2h"}`, "null"} {
+	for _, line := range []string{exampleLine, `{"cpu": 1e300, "mem": -1, "reason": "é"}`, `{"gpu": 1}`, `{"valid": "2h"}`, "null", `{"` + strings.Repeat("k", 3000) + `": 1}`} {
 		f.Add(line)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

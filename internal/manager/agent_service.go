@@ -88,12 +88,17 @@ func (m agentService) Session(ctx context.Context, stream *agentStream) error {
 		peer.abort()
 	})
 	defer silence.Stop()
+	// The agent waits for these headers, so the numbers have the order of its hellos, however those are delayed.
+	number := k.loop.streams.Add(1)
+	if err := stream.Send(nil); err != nil {
+		return err
+	}
 	first, err := stream.Receive()
 	if err != nil {
 		return err
 	}
 	silence.Stop()
-	if err := k.connect(first); err != nil {
+	if err := k.connect(number, first); err != nil {
 		return err
 	}
 	ctx = telemetry.WithContext(ctx, trace.Parse(first.Hello.GetTraceparent()))
@@ -104,9 +109,9 @@ func (m agentService) Session(ctx context.Context, stream *agentStream) error {
 	return err
 }
 
-func (k *link) connect(first *agentv1.SessionRequest) error {
+func (k *link) connect(number uint64, first *agentv1.SessionRequest) error {
 	_, err := do(k.ctx, k.loop, func(now time.Time) (_ struct{}, err error) {
-		if k.id, err = k.loop.core.Connect(now, k.name, k.loop.peer(k.ctx, now).PublicKey, first.Hello); err == nil {
+		if k.id, err = k.loop.core.Connect(now, k.name, k.loop.peer(k.ctx, now).PublicKey, number, first.Hello); err == nil {
 			k.loop.core.SetLoad(k.name, k.id, first.Load)
 			k.loop.core.SetHealth(now, k.name, k.id, first.Health)
 			k.loop.sessions[k.id] = k.session

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -29,6 +30,7 @@ type loop struct {
 	done     chan struct{}
 	tokens   tokenSet
 	peers    peerLinks
+	streams  atomic.Uint64 // how many agents have opened
 
 	// Only the loop's goroutine touches these.
 	core     *core.Core

@@ -40,7 +40,7 @@ func FuzzConversation(f *testing.F) {
 
 func FuzzPutAndGet(f *testing.F) {
 	f.Add("a", "b c=d")
-	f.Add(strings.Repeat("k", maxKey), strings.Repeat("v", maxValue))
+	f.Add(strings.Repeat("k", maxKey-1), strings.Repeat("v", maxValue-1))
 	f.Add("value", "key=a")
 	f.Fuzz(func(t *testing.T, key, value string) {
 		if strings.ContainsFunc(key, unicode.IsSpace) || strings.Contains(value, "\n") || strings.TrimSpace(value) != value || strings.HasPrefix(key, "PMI_") {

@@ -30,10 +30,10 @@ func Closest(word string, known []string) string {
 // names the likely word, or else all of them if they are few.
 func Unknown(what, word string, known []string) error {
 	if closest := Closest(word, known); closest != "" {
-		return fmt.Errorf("unknown %s %q; did you mean %q?", what, word, closest)
+		return fmt.Errorf("unknown %s %.100q; did you mean %q?", what, word, closest)
 	}
 	if len(known) > 0 && len(known) <= 8 {
-		return fmt.Errorf("unknown %s %q; choose from %s", what, word, strings.Join(known, ", "))
+		return fmt.Errorf("unknown %s %.100q; choose from %s", what, word, strings.Join(known, ", "))
 	}
-	return fmt.Errorf("unknown %s %q", what, word)
+	return fmt.Errorf("unknown %s %.100q", what, word)
 }

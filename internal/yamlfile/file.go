@@ -68,7 +68,7 @@ func (f *file) parse(data []byte) (*yaml.Node, error) {
 			return root, nil
 		case err != nil:
 			return nil, errors.Join(f.syntaxError(err), f.invisibleCause(data))
-		case len(document.Content) == 0 || isBlank(document.Content[0]):
+		case len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null":
 			// A stray "---" makes a document with nothing in it.
 		case root != nil:
 			return nil, fmt.Errorf("%s:%d:%d: a second document starts here; put each in a file of its own", f.name, document.Line, document.Column)
@@ -122,5 +122,3 @@ func (f *file) err() error {
 	}
 	return errors.Join(errs...)
 }
-
-func isBlank(node *yaml.Node) bool { return node.ShortTag() == "!!null" && node.Value == "" }

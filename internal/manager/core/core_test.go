@@ -212,7 +212,7 @@ func TestANodeCannotSpeakForAnother(t *testing.T) {
 	if w.settle(); w.job(id).State != "running" || len(w.agents[0].attempts) != 1 {
 		t.Fatalf("the job is %s", w.job(id).State)
 	}
-	_, err := w.Connect(w.now, "n0", []byte(other.name), &agentv1.Hello{Info: other.info})
+	_, err := w.Connect(w.now, "n0", []byte(other.name), 0, &agentv1.Hello{Info: other.info})
 	w.refused(err, connect.CodeUnauthenticated, "n0")
 	w.refused(w.Join(w.now, w.now, "n0", []byte("new key"), false), connect.CodeAlreadyExists, "already joined")
 }

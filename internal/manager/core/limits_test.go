@@ -44,7 +44,7 @@ func (s *fakeShim) refusal(changes ...*heddlev1.ShimChange) error {
 func TestLimitsOnOneRequest(t *testing.T) {
 	letters := func(n int) string { return strings.Repeat("x", n) }
 	hello := func(w *world, info *agentv1.NodeInfo) error {
-		return errOf(w.Connect(w.now, "n0", []byte("n0"), &agentv1.Hello{Info: info}))
+		return errOf(w.Connect(w.now, "n0", []byte("n0"), 0, &agentv1.Hello{Info: info}))
 	}
 	master := func(w *world) *fakeMaster { return w.startMaster(nil) }
 	asks := func(n int, count int32) (all []*heddlev1.Ask) {

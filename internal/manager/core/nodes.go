@@ -35,6 +35,7 @@ type node struct {
 	place *sched.Node // nil before its first hello
 
 	session        SessionID // 0 while it has none
+	stream         uint64    // the number of the one that brought its latest hello
 	unacknowledged int
 	// strays are attempts that run there but not for the manager. The node takes no work until they are dead.
 	strays map[strayKey]bool

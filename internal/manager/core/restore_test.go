@@ -179,7 +179,7 @@ func TestANodeThatJoinedAfterTheBackupIsLetInOnce(t *testing.T) {
 	hello := &agentv1.Hello{Info: w.agents[1].info}
 	for issued, want := range map[time.Time]bool{b.time.Add(-time.Minute): false, w.now.Add(time.Minute): false} {
 		w.Readmit(w.now, Peer{Name: "n1", PublicKey: []byte("n1"), Issued: issued})
-		if _, err := w.Connect(w.now, "n1", []byte("n1"), hello); (err == nil) != want {
+		if _, err := w.Connect(w.now, "n1", []byte("n1"), 0, hello); (err == nil) != want {
 			t.Fatalf("with a certificate of %v: %v", issued, err)
 		}
 	}

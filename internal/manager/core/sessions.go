@@ -37,7 +37,9 @@ type strayKey struct {
 }
 
 // Connect starts a node's session, ends any earlier one, and reconciles what the node has with what it should have.
-func (c *Core) Connect(now time.Time, name string, publicKey []byte, hello *agentv1.Hello) (SessionID, error) {
+// The host numbers each stream before its agent may say hello. A hello that another has overtaken is refused, since it
+// lacks attempts that have started since, and has some that the node has since forgotten.
+func (c *Core) Connect(now time.Time, name string, publicKey []byte, stream uint64, hello *agentv1.Hello) (SessionID, error) {
 	n, ok := c.nodes.Get(name)
 	if !ok || !bytes.Equal(n.PublicKey, publicKey) {
 		return 0, errRemoved(name)
@@ -45,7 +47,11 @@ func (c *Core) Connect(now time.Time, name string, publicKey []byte, hello *agen
 	if err := checkInfo(hello.GetInfo()); err != nil {
 		return 0, invalid(fmt.Errorf("node %s: %w", name, err))
 	}
-	c.endSession(n, refuse(connect.CodeAborted, "the node %q has started another session", name))
+	overtaken := refuse(connect.CodeAborted, "the node %q has started another session", name)
+	if stream < n.stream {
+		return 0, overtaken
+	}
+	c.endSession(n, overtaken)
 	c.updateOpen(n)
 	c.requeueAllOn(now, n)
 	c.dropAllUnknown(now, n)
@@ -53,7 +59,7 @@ func (c *Core) Connect(now time.Time, name string, publicKey []byte, hello *agen
 	// A deposed leader that has not noticed would launch again what the node has since finished for its successor.
 	c.open.confirm = true
 	c.lastSession++
-	n.session, n.strays, n.heard = c.lastSession, nil, true
+	n.session, n.stream, n.strays, n.heard = c.lastSession, stream, nil, true
 	n.span = trace.Parse(hello.Traceparent)
 	c.setLoad(n, nil)
 	c.tellDrained(n)

@@ -69,8 +69,11 @@ func (a *simAgent) connect() {
 	}
 	s.log("%s says hello, with %d records", a.name, len(hello.Reports))
 	st.greet(func(c *Core) (SessionID, error) {
-		session, err := c.Connect(s.now, a.name, []byte(a.name), hello)
+		session, err := c.Connect(s.now, a.name, []byte(a.name), st.number, hello)
 		s.log("the hello of %s arrives after %v: %v", a.name, s.now.Sub(st.dialed), err)
+		if err != nil {
+			s.counts["overtaken hello"]++
+		}
 		c.SetLoad(a.name, session, load)
 		return session, err
 	}, func() {})

@@ -17,6 +17,7 @@ type simManager struct {
 	due       time.Time // of its next turn
 	requests  []func()
 	streams   []*stream
+	opened    uint64
 	watchers  []*watcher
 	onDeath   []func()
 	preempted int64

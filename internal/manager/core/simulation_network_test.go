@@ -44,6 +44,7 @@ type lane struct {
 	s       *simulation
 	at      *site
 	waiting []func()
+	blocked time.Time // until then, this one connection loses its packets
 }
 
 func (l *lane) send(arrive func()) {
@@ -53,7 +54,7 @@ func (l *lane) send(arrive func()) {
 }
 
 func (l *lane) pump() {
-	if wait := l.at.cutUntil.Sub(l.s.now); wait > 0 {
+	if wait := max(l.at.cutUntil.Sub(l.s.now), l.blocked.Sub(l.s.now)); wait > 0 {
 		// TCP has backed off by then.
 		l.s.after(wait+l.s.between(time.Millisecond, 3*time.Second), l.pump)
 		return
@@ -69,6 +70,7 @@ func (l *lane) pump() {
 type stream struct {
 	m                   *simManager
 	up, down            lane
+	number              uint64
 	dialed              time.Time
 	session             SessionID
 	silent              time.Duration
@@ -84,7 +86,8 @@ func (s *simulation) dial(from *site, m *simManager) *stream {
 	if m == nil || !m.serving || s.now.Before(from.cutUntil) || s.now.Before(m.stalled) {
 		return nil
 	}
-	st := &stream{m: m, up: lane{s: s, at: from}, down: lane{s: s, at: from}, dialed: s.now}
+	m.opened++
+	st := &stream{m: m, number: m.opened, up: lane{s: s, at: from}, down: lane{s: s, at: from}, dialed: s.now}
 	over := func(old *stream) bool { return old.abandoned && old.finished }
 	from.streams, m.streams = append(slices.DeleteFunc(from.streams, over), st), append(slices.DeleteFunc(m.streams, over), st)
 	return st
@@ -102,6 +105,9 @@ func (st *stream) tell(request func(*Core)) {
 // greet opens the session. Its welcome waits for the commit, and the client does not wait for ever.
 func (st *stream) greet(open func(*Core) (SessionID, error), welcomed func()) {
 	answered := false
+	if s := st.m.s; s.strikes("held-up hello", s.rates.delay) {
+		st.up.blocked = s.now.Add(s.between(3*time.Second, silence))
+	}
 	st.tell(func(c *Core) {
 		var err error
 		st.session, err = open(c)

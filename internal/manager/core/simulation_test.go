@@ -141,7 +141,7 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	t.Log(totals)
-	for _, name := range []string{"adopted", "fenced", "preempted", "evicted", "full backlog", "late commit", "barrier", "lock", "master's task", "shim's placement"} {
+	for _, name := range []string{"adopted", "fenced", "preempted", "evicted", "full backlog", "late commit", "overtaken hello", "barrier", "lock", "master's task", "shim's placement"} {
 		if totals[name] == 0 && *seedCount >= 100 && failed == 0 {
 			t.Errorf("no run reached %q", name)
 		}

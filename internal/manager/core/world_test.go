@@ -168,7 +168,7 @@ func (w *world) connect(a *fakeAgent) {
 		report.Resources, report.Gpus = attempt.launch.GetResources(), attempt.task.GetGpus()
 		hello.Reports = append(hello.Reports, report)
 	}
-	session, err := w.Connect(w.now, a.name, []byte(a.name), hello)
+	session, err := w.Connect(w.now, a.name, []byte(a.name), 0, hello)
 	w.ok(err)
 	a.session, a.inbox, a.outbox, a.prepared = session, nil, nil, map[uint64]bool{}
 }

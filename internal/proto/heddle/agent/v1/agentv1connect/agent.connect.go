@@ -45,7 +45,8 @@ type AgentServiceClient interface {
 	Join(context.Context, *v1.JoinRequest) (*v1.JoinResponse, error)
 	// Session needs that certificate. The agent starts with a hello and the manager with a
 	// welcome. A node's new session ends its old one, and the agent must have taken in or
-	// dropped every order of the old one before it writes the hello.
+	// dropped every order of the old one before it writes the hello. It also waits for the
+	// response's headers, so that the manager can tell a hello that a later one has overtaken.
 	Session(context.Context) (*connect.BidiStreamForClientSimple[v1.SessionRequest, v1.SessionResponse], error)
 }
 
@@ -101,7 +102,8 @@ type AgentServiceHandler interface {
 	Join(context.Context, *v1.JoinRequest) (*v1.JoinResponse, error)
 	// Session needs that certificate. The agent starts with a hello and the manager with a
 	// welcome. A node's new session ends its old one, and the agent must have taken in or
-	// dropped every order of the old one before it writes the hello.
+	// dropped every order of the old one before it writes the hello. It also waits for the
+	// response's headers, so that the manager can tell a hello that a later one has overtaken.
 	Session(context.Context, *connect.BidiStream[v1.SessionRequest, v1.SessionResponse]) error
 }
 
