@@ -25,7 +25,7 @@ func load(t *testing.T, path string) *build.Package {
 func TestDecisionsArePure(t *testing.T) {
 	pure := []string{"internal/resource", "internal/suggest", "internal/sched", "internal/job", "internal/coord", "internal/trace", "internal/proxy/splitter"}
 	allowed := []string{
-		"bytes", "cmp", "crypto/sha256", "encoding/binary", "encoding/hex", "errors", "fmt", "hash/crc32", "iter", "maps", "math", "math/bits", "slices", "sort", "strconv", "strings", "time",
+		"bytes", "cmp", "crypto/sha256", "encoding/binary", "encoding/hex", "errors", "fmt", "hash/crc32", "iter", "maps", "math", "math/bits", "slices", "sort", "strconv", "strings", "time", "unique",
 		"github.com/hbollon/go-edlib", "github.com/tidwall/btree",
 	}
 	for _, path := range pure {

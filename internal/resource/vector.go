@@ -1,7 +1,6 @@
 package resource
 
 import (
-	"encoding/binary"
 	"iter"
 	"math"
 	"strings"
@@ -18,55 +17,16 @@ const (
 const Unit = 1000
 
 // Vector is an amount of each resource. It is a value: it can be copied,
-// compared with == and used as a map key.
+// compared with == and used as a map key. At four words, the compiler keeps it in registers.
 type Vector struct {
 	CPU, Mem, GPU int64
-	// named packs the other amounts that are not zero, sorted by name, each as
-	// the name, a NUL and eight bytes. A string keeps Vector comparable, and
-	// costs nothing where there are none.
-	named string
-}
-
-func cutNamed(packed string) (name string, amount int64, rest string) {
-	name, rest, _ = strings.Cut(packed, "\x00")
-	return name, int64(binary.LittleEndian.Uint64([]byte(rest[:8]))), rest[8:]
-}
-
-func appendNamed(packed []byte, name string, amount int64) []byte {
-	if amount == 0 {
-		return packed
-	}
-	return binary.LittleEndian.AppendUint64(append(append(packed, name...), 0), uint64(amount))
-}
-
-// mergeNamed applies f to the two amounts of each name in a or b.
-func mergeNamed(a, b string, f func(x, y int64) int64) string {
-	var out []byte
-	for a != "" || b != "" {
-		var nameA, nameB, restA, restB string
-		var x, y int64
-		if a != "" {
-			nameA, x, restA = cutNamed(a)
-		}
-		if b != "" {
-			nameB, y, restB = cutNamed(b)
-		}
-		switch {
-		case b == "" || a != "" && nameA < nameB:
-			out, a = appendNamed(out, nameA, f(x, 0)), restA
-		case a == "" || nameB < nameA:
-			out, b = appendNamed(out, nameB, f(0, y)), restB
-		default:
-			out, a, b = appendNamed(out, nameA, f(x, y)), restA, restB
-		}
-	}
-	return string(out)
+	named         named
 }
 
 // Named yields the named resources that are not zero, by name.
 func (v Vector) Named() iter.Seq2[string, int64] {
 	return func(yield func(string, int64) bool) {
-		for rest := v.named; rest != ""; {
+		for rest := v.named.packed(); rest != ""; {
 			var name string
 			var amount int64
 			if name, amount, rest = cutNamed(rest); !yield(name, amount) {
@@ -114,14 +74,14 @@ func (v Vector) With(name string, amount int64) Vector {
 	case GPU:
 		v.GPU = amount
 	default:
-		v = v.Add(Vector{named: string(appendNamed(nil, name, amount-v.Get(name)))})
+		v = v.Add(Vector{named: namedOf(appendNamed(nil, name, amount-v.Get(name)))})
 	}
 	return v
 }
 
 // Add returns v + w.
 func (v Vector) Add(w Vector) Vector {
-	if w.named != "" {
+	if w.named != (named{}) {
 		v.named = mergeNamed(v.named, w.named, func(x, y int64) int64 { return x + y })
 	}
 	return Vector{v.CPU + w.CPU, v.Mem + w.Mem, v.GPU + w.GPU, v.named}
@@ -129,7 +89,7 @@ func (v Vector) Add(w Vector) Vector {
 
 // Sub returns v - w, which may be negative.
 func (v Vector) Sub(w Vector) Vector {
-	if w.named != "" {
+	if w.named != (named{}) {
 		v.named = mergeNamed(v.named, w.named, func(x, y int64) int64 { return x - y })
 	}
 	return Vector{v.CPU - w.CPU, v.Mem - w.Mem, v.GPU - w.GPU, v.named}
@@ -160,8 +120,8 @@ func (v Vector) Times(n int) Vector {
 		}
 		return x * int64(n)
 	}
-	if v.named != "" {
-		v.named = mergeNamed(v.named, "", scale)
+	if v.named != (named{}) {
+		v.named = mergeNamed(v.named, named{}, scale)
 	}
 	return Vector{scale(v.CPU, 0), scale(v.Mem, 0), scale(v.GPU, 0), v.named}
 }
@@ -172,7 +132,7 @@ func (v Vector) Covers(w Vector) bool {
 	if w.CPU > 0 && w.CPU > v.CPU || w.Mem > 0 && w.Mem > v.Mem || w.GPU > 0 && w.GPU > v.GPU {
 		return false
 	}
-	return w.named == "" || v.Holds(w) > 0
+	return w.named == (named{}) || v.Holds(w) > 0
 }
 
 // Holds returns how many times w fits in v, up to math.MaxInt32.
@@ -206,7 +166,7 @@ func (v Vector) Compare(w Vector) int {
 	case v.Mem != w.Mem:
 		less = v.Mem < w.Mem
 	default:
-		return strings.Compare(v.named, w.named)
+		return strings.Compare(v.named.packed(), w.named.packed())
 	}
 	if less {
 		return -1
@@ -223,7 +183,7 @@ func (v Vector) Share(total Vector) float64 {
 	if gpu := fraction(v.GPU, total.GPU); gpu > share {
 		share = gpu
 	}
-	if v.named == "" {
+	if v.named == (named{}) {
 		return share
 	}
 	for name, amount := range v.Named() {

@@ -90,7 +90,8 @@ type Ask struct {
 	since        int64    // that, or its latest placement
 	predicted    float64  // seconds for which an allocation will probably be held
 	line         *line    // nil unless it waits in one
-	slot         slot     // in its line
+	prev, next   *Ask     // in its line's chain
+	slot         slot     // or in its line's heap
 	turn         slot     // in a FIFO queue, unless it has stepped aside
 	steppedAside bool
 }

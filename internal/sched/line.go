@@ -5,7 +5,7 @@ type line struct {
 	rung
 	member   *member
 	shape    *shape
-	asks     heap[*Ask]
+	asks     askList
 	state    lineState
 	parkedOn *account
 	servedAt int64 // when it was last given anything
@@ -98,7 +98,7 @@ func (s *Scheduler) setInLine(a *Ask, in bool) {
 		l = s.lineFor(a)
 		a.line = l
 		l.member.waiting++
-		l.asks.set(a, &a.slot, rank{-int64(a.App.Priority), float64(a.App.seq), a.seq})
+		l.asks.add(a)
 		if l.asks.first() == a {
 			s.newFirst(l)
 		}
@@ -106,7 +106,7 @@ func (s *Scheduler) setInLine(a *Ask, in bool) {
 		first := l.asks.first() == a
 		a.line = nil
 		l.member.waiting--
-		if l.asks.remove(&a.slot); first {
+		if l.asks.remove(a); first {
 			s.newFirst(l)
 		}
 	}
@@ -138,7 +138,7 @@ func (s *Scheduler) served(l *line) {
 	default:
 		a.line, a.steppedAside = nil, false
 		l.member.waiting--
-		if l.asks.remove(&a.slot); l.asks.empty() {
+		if l.asks.remove(a); l.asks.empty() {
 			s.dropLine(l)
 		}
 	}

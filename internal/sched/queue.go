@@ -157,9 +157,7 @@ func (q *queue) eachLeaf(visit func(*queue)) {
 // eachAsk visits the asks that wait in a leaf.
 func (q *queue) eachAsk(visit func(*Ask)) {
 	for _, l := range q.lines {
-		for _, c := range l.asks.cells {
-			visit(c.item)
-		}
+		l.asks.each(visit)
 	}
 	for _, c := range q.turns.cells {
 		if c.item.line == nil {

@@ -68,7 +68,7 @@ func (s *Scheduler) WhyIf(now time.Time, app AppSpec, spec AskSpec) Explanation 
 	a.wanted, a.began, a.since, a.predicted = 1, s.now, s.now, s.predict(a)
 	if leaf := a.App.member.leaf; leaf.atTheHead == nil || app.yields() || leaf.passing(a) < leaf.passing(leaf.atTheHead) {
 		a.line = &line{member: a.App.member, shape: s.newShape(s.keyOf(&app, &spec), &spec)}
-		a.line.asks.set(a, &a.slot, rank{})
+		a.line.asks.add(a)
 		defer s.dropShape(a.line.shape)
 	}
 	e := s.Why(now, a)
@@ -169,7 +169,7 @@ func (s *Scheduler) ahead(a *Ask) []*Ask {
 		switch {
 		case b == a || b.App.yields() && a.App.Class == Guaranteed:
 		case b.line != nil && b.line == a.line:
-			if cells := a.line.asks.cells; cells[b.slot-1].before(cells[a.slot-1].rank) {
+			if b.place().before(a.place()) {
 				before = append(before, r)
 			}
 		case b.App.yields() != a.App.yields(),
