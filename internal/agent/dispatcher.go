@@ -116,7 +116,7 @@ func (d *dispatcher) apply(batch []*agentv1.SessionResponse) {
 			l.flush()
 		}
 	}
-	d.attempts.report(launched)
+	d.attempts.acknowledge(launched)
 }
 
 // ordersFor returns where to add an order about a running attempt, or nil. A keeper that is

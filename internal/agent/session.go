@@ -184,11 +184,9 @@ func (s *session) send(heartbeat time.Duration) {
 		request := &agentv1.SessionRequest{}
 		select {
 		case <-s.attempts.news:
-			if request.Reports = s.attempts.takeReports(maxReports); len(request.Reports) == 0 {
+			if s.addReports(request); len(request.Reports) == 0 {
 				continue
 			}
-			// The node is pressed before it evicts, and the manager must hear of the two in that order.
-			request.Load = s.placements.takeLoad()
 		case <-s.preparations.news:
 			if request.Prepared = s.preparations.takeAnswers(); len(request.Prepared) == 0 {
 				continue
@@ -202,6 +200,7 @@ func (s *session) send(heartbeat time.Duration) {
 		case answer := <-s.answers:
 			request.Answers = []*agentv1.Answer{answer}
 		case <-idle.C:
+			s.addReports(request)
 		case <-s.ctx.Done():
 			return
 		}
@@ -212,5 +211,12 @@ func (s *session) send(heartbeat time.Duration) {
 			return
 		}
 		idle.Reset(heartbeat)
+	}
+}
+
+func (s *session) addReports(request *agentv1.SessionRequest) {
+	if request.Reports = s.attempts.takeReports(maxReports); len(request.Reports) > 0 {
+		// The node is pressed before it evicts, and the manager must hear of the two in that order.
+		request.Load = s.placements.takeLoad()
 	}
 }

@@ -11,10 +11,13 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
 
+// AcknowledgeAt is how many unacknowledged launches are worth a message. It is a quarter of the manager's window.
+const AcknowledgeAt = 64
+
 // table is the attempts that the node knows, and which of them the manager has yet to hear about.
 // It does no I/O, so reports and calls never wait for the journal.
 type table struct {
-	// news says that unreported is not empty.
+	// news says that something in unreported should not wait.
 	news    chan struct{}
 	witness witness
 
@@ -134,13 +137,18 @@ func isNews(old, now *keeperv1.State) bool {
 		old.Ready != now.Ready || old.Unready != now.Unready || len(old.Ports) != len(now.Ports)
 }
 
-// report has these attempts reported as they are, which acknowledges their launch.
-func (t *table) report(ids []string) {
+// acknowledge has these attempts reported as they are, after their launch. A report that says no more than that waits for
+// others or for a heartbeat, since the manager needs it only for the node's window. That saves most tasks a message.
+func (t *table) acknowledge(ids []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, id := range ids {
-		if a := t.attempts[id]; a != nil {
-			t.unreported[a] = struct{}{}
+		a := t.attempts[id]
+		if a == nil {
+			continue
+		}
+		t.unreported[a] = struct{}{}
+		if len(t.unreported) >= AcknowledgeAt || t.placed[id] != nil || isNews(&keeperv1.State{}, a.state) {
 			wake(t.news)
 		}
 	}

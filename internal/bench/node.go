@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +28,10 @@ type node struct {
 	stream    *connect.BidiStreamForClientSimple[agentv1.SessionRequest, agentv1.SessionResponse]
 	heartbeat time.Duration
 	idle      *time.Timer
-	sending   sync.Mutex
+
+	sending sync.Mutex
+	// acks wait for the next reports, as an agent's do.
+	acks []*agentv1.Report
 }
 
 func join(ctx context.Context, token auth.JoinToken, name string) (*tls.Config, error) {
@@ -84,11 +88,34 @@ func openSession(ctx context.Context, manager string, config *tls.Config, spec s
 }
 
 // report sends reports, or with none a heartbeat. A failure shows in serve.
-func (n *node) report(reports []*agentv1.Report) { n.send(&agentv1.SessionRequest{Reports: reports}) }
-
-func (n *node) send(request *agentv1.SessionRequest) {
+func (n *node) report(reports []*agentv1.Report) {
 	n.sending.Lock()
 	defer n.sending.Unlock()
+	acks := slices.DeleteFunc(n.acks, func(ack *agentv1.Report) bool {
+		return slices.ContainsFunc(reports, func(r *agentv1.Report) bool {
+			return r.Key.Job == ack.Key.Job && r.Key.Rank == ack.Key.Rank && r.Key.Attempt == ack.Key.Attempt
+		})
+	})
+	n.acks = nil
+	n.send(&agentv1.SessionRequest{Reports: append(acks, reports...)})
+}
+
+func (n *node) acknowledge(launches []*agentv1.Launch) {
+	n.sending.Lock()
+	defer n.sending.Unlock()
+	for _, launch := range launches {
+		for _, t := range launch.Tasks {
+			n.acks = append(n.acks, &agentv1.Report{Key: t.Key})
+		}
+	}
+	if len(n.acks) >= agent.AcknowledgeAt {
+		n.send(&agentv1.SessionRequest{Reports: n.acks})
+		n.acks = nil
+	}
+}
+
+// send is called with sending held.
+func (n *node) send(request *agentv1.SessionRequest) {
 	if n.stream.Send(request) == nil {
 		n.idle.Reset(n.heartbeat)
 	}
@@ -102,6 +129,8 @@ func (n *node) prepare(orders []*agentv1.Prepare) {
 			answers[i].Port = gangPort
 		}
 	}
+	n.sending.Lock()
+	defer n.sending.Unlock()
 	n.send(&agentv1.SessionRequest{Prepared: answers})
 }
 
@@ -122,17 +151,9 @@ func (n *node) serve(received func(*agentv1.SessionResponse)) error {
 		if len(orders.Prepares) > 0 {
 			n.prepare(orders.Prepares)
 		}
-		var acks []*agentv1.Report
-		for _, launch := range orders.Launches {
-			for _, t := range launch.Tasks {
-				acks = append(acks, &agentv1.Report{Key: t.Key})
-			}
-		}
 		// The acknowledgement must come before the exit, which passing the launch on can bring about.
-		if len(acks) > 0 {
-			n.report(acks)
-		}
-		if len(acks)+len(orders.Forgets) > 0 {
+		n.acknowledge(orders.Launches)
+		if len(orders.Launches)+len(orders.Forgets) > 0 {
 			received(orders)
 		}
 	}

@@ -123,7 +123,10 @@ func (a *simAgent) obey(message *agentv1.SessionResponse) {
 	for _, t := range begun {
 		a.s.log("%s starts %v: %s", a.name, t, t.launch.Command[0])
 		a.s.checkStart(t)
-		t.report()
+		// A bare acknowledgement may wait until a later report replaces it.
+		if a.s.IntN(2) == 0 {
+			t.report()
+		}
 		t.run()
 	}
 	for _, order := range message.Stops {

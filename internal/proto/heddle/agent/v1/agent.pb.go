@@ -2055,6 +2055,7 @@ func (x *Retime) GetTime() *durationpb.Duration {
 
 // Report is an attempt's whole state, sent once its start is on disk and at each change.
 // Any report acknowledges the launch. A newer one may replace an older one not yet sent.
+// One that only acknowledges may wait for the next reports, while a small part of the window is in use.
 type Report struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Key       *AttemptKey            `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
