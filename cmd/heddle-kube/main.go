@@ -1,4 +1,3 @@
-// Heddle-kube is a Kubernetes scheduler that places pods under a Heddle manager's queues.
 package main
 
 import (

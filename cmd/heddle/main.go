@@ -1,5 +1,3 @@
-// Heddle turns Linux machines into one shared cluster. This one program is the
-// manager, the agent and the commands that users type.
 package main
 
 import (

@@ -2,5 +2,6 @@
 // each job's home, passes a call to the cluster that its names belong to, and merges lists. It holds nothing that
 // is not also somewhere else: a home is in the job's key and id, and a place in a list is in the page token.
 //
-// It imports the protocols, client, auth, peer, jobspec and telemetry, and nothing of the manager's.
+// It imports the protocols, client, auth, peer, jobspec, telemetry and the small packages beneath them.
+// It imports nothing of the manager's.
 package router

@@ -1,5 +1,3 @@
-// Package seeded runs property tests the same way every time, so that none is
-// flaky. Only tests import it.
 package seeded
 
 import (

@@ -1,5 +1,3 @@
-// Package statedir gives one daemon the sole use of its folder. It imports
-// nothing of Heddle's.
 package statedir
 
 import (

@@ -1,4 +1,3 @@
-// Package version names the running build. It imports nothing of Heddle's.
 package version
 
 import "runtime/debug"

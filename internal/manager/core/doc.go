@@ -4,5 +4,7 @@
 //
 // It has no I/O, clock, goroutine, lock or randomness, so tests drive the same
 // code through any order of faults. It is where the protocol's and the
-// records' types meet those of sched and job, and it imports nothing that does I/O.
+// records' types meet those of sched and job.
+//
+// It imports the protocols, the pure packages, auth, hostlist, jobspec, launch, queuefile and record.
 package core

@@ -1,0 +1,2 @@
+// Package version names the running build. It imports nothing of Heddle's.
+package version
