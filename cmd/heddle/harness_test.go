@@ -224,7 +224,7 @@ func sortedLines(text string) []string {
 	return slices.Sorted(strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' }))
 }
 
-// view is the fields of a job, a task or a node that cli.md promises.
+// view is the fields of a job, a task or a node that the tests read from its JSON.
 type view struct {
 	ID, Name, State, Node, Cause, Reason, Isolation string
 	Message                                         string

@@ -26,7 +26,6 @@ func (c *cluster) outcomes(id string) string {
 	return strings.Join(all, " ")
 }
 
-// Volcano 5805.
 func TestAGangThatLosesANodeIsReleasedWhole(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -53,7 +52,6 @@ func TestAGangThatLosesANodeIsReleasedWhole(t *testing.T) {
 	}
 }
 
-// Armada 4634.
 func TestAGangsNextAttemptWaitsForItsSlowestTask(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -221,7 +221,6 @@ func TestRunShowsAMastersTasksAndItsOutcome(t *testing.T) {
 	}
 }
 
-// YARN-276.
 func TestMastersCannotFillTheCluster(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -21,7 +21,6 @@ func (j *journalled) restartBy(attempt int, s syscall.Signal) {
 	j.pid(attempt + 1)
 }
 
-// YARN-3417.
 func TestAMasterRestartsFiveTimesWithNoRetries(t *testing.T) {
 	t.Parallel()
 	const restarts, resized = 5, 3

@@ -31,7 +31,7 @@ func numbers(n int, format string) []string {
 	return slices.Sorted(slices.Values(all))
 }
 
-// Nomad 5883. With tasks at every stage at once, each kill falls at many points.
+// With tasks at every stage at once, each kill falls at many points.
 func TestKillingTheAgentRepeatsNoTask(t *testing.T) {
 	t.Parallel()
 	eachIsolation(t, func(c *cluster, agent *daemonProcess) {
@@ -47,7 +47,6 @@ func TestKillingTheAgentRepeatsNoTask(t *testing.T) {
 	})
 }
 
-// Nomad 5921.
 func TestRestartsInAnyOrderRunEachRankOnce(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -79,7 +78,6 @@ func TestRestartsInAnyOrderRunEachRankOnce(t *testing.T) {
 // family leaves a child, an orphan and a daemon in its own session, none of which heeds TERM.
 const family = `trap '' TERM; sleep 600 & (sleep 600 &); setsid -f sh -c 'echo >> up; exec sleep 600'; wait`
 
-// Nomad 5593.
 func TestNoDescendantOutlivesItsTask(t *testing.T) {
 	t.Parallel()
 	eachIsolation(t, func(c *cluster, agent *daemonProcess) {
@@ -119,7 +117,6 @@ func TestKillingTheKeeperRequeuesWithoutOverlap(t *testing.T) {
 	})
 }
 
-// HyperQueue 978.
 func TestTasksOutlastAnOutageOfTheManager(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "--node-timeout", "3s")
@@ -147,7 +144,6 @@ func TestTasksOutlastAnOutageOfTheManager(t *testing.T) {
 	}
 }
 
-// HyperQueue 1059.
 func TestDaemonsRefuseDamagedState(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -166,7 +162,6 @@ func TestDaemonsRefuseDamagedState(t *testing.T) {
 	c.fails(1, "heddle restore", c.manager.args...)
 }
 
-// Flux 5967.
 func TestDevicesOfATaskThatIsSlowToDieStayOutOfUse(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
@@ -186,7 +181,6 @@ func TestDevicesOfATaskThatIsSlowToDieStayOutOfUse(t *testing.T) {
 	}
 }
 
-// Nomad 18034.
 func TestEveryAttemptsLogIsKeptUntilItExpires(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)

@@ -53,7 +53,6 @@ func refusedStart(t *testing.T, dir string, words ...string) {
 	}
 }
 
-// HyperQueue 1059.
 func TestDamagedStateIsRefusedWithTheWayBack(t *testing.T) {
 	member := filepath.Join("etcd", "member")
 	overwrite := func(path string, at int64) error {

@@ -112,7 +112,6 @@ func (w *world) checkReasons() {
 	w.ok(w.Recount())
 }
 
-// YUNIKORN-3510 and Kueue 14811.
 func TestInvariantsUnderEveryOrderOfEvents(t *testing.T) {
 	seeded.Check(t, 300, func(t *rapid.T) {
 		w := drawWorld(t)
@@ -220,7 +219,6 @@ func TestInvariantsUnderEveryOrderOfEvents(t *testing.T) {
 	})
 }
 
-// Kueue 14543.
 func TestEvictionsStopUnderFixedDemand(t *testing.T) {
 	seeded.Check(t, 500, func(t *rapid.T) {
 		w := drawWorld(t)
@@ -238,7 +236,6 @@ func TestEvictionsStopUnderFixedDemand(t *testing.T) {
 	})
 }
 
-// YUNIKORN-1988.
 func TestNoVictimsQueueFallsBelowItsGuarantee(t *testing.T) {
 	seeded.Check(t, 500, func(t *rapid.T) {
 		config := drawConfig(t, false)

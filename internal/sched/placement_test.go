@@ -37,7 +37,6 @@ func bruteForce(tasks, rooms []resource.Vector) bool {
 	return false
 }
 
-// Volcano 1297.
 func TestMixedGangIsPlacedWheneverItFits(t *testing.T) {
 	seeded.Check(t, 3000, func(t *rapid.T) {
 		s := New(DefaultConfig())

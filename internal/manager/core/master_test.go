@@ -132,7 +132,6 @@ func describe(event *heddlev1.MasterEvent) string {
 	return event.GetAllocationEnded().Id + " " + event.GetAllocationEnded().Cause
 }
 
-// YARN-3417, as far as crashes go.
 func TestRestartedMasterGetsASnapshotAndThenTheGap(t *testing.T) {
 	w := newWorld(t, cores(4))
 	m := w.startMaster(nil)
@@ -333,7 +332,6 @@ func TestFinishGivesTheOutcome(t *testing.T) {
 	}
 }
 
-// YARN-276.
 func TestMastersCannotFillTheCluster(t *testing.T) {
 	for name, queues := range map[string]string{"cluster": "[{name: default}]", "user_max": "[{name: default, user_max: {cpu: 4}}]"} {
 		w := newWorld(t, cores(map[string]int64{"cluster": 4, "user_max": 40}[name]))

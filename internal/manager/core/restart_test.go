@@ -29,7 +29,6 @@ func (m *fakeMaster) restartWith(cpu float64, move bool) error {
 	return err
 }
 
-// YARN-3417.
 func TestPlannedRestartsCostNoRetryAndNoPlaceInTheQueue(t *testing.T) {
 	w := newWorld(t, cores(4))
 	m := w.startWorkers(func(spec *heddlev1.JobSpec) {
