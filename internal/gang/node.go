@@ -24,8 +24,6 @@ type Config struct {
 // Task is one of the gang's tasks on this node.
 type Task struct {
 	Rank, LocalRank int
-	// CPU is in thousandths of a core.
-	CPU int64
 	// GPUs counts those that the task can see.
 	GPUs int
 }

@@ -79,8 +79,8 @@ func gangConfig(program *keeperv1.Program) gang.Config {
 	}
 }
 
-func gangTask(program *keeperv1.Program, spec *keeperv1.Task) gang.Task {
-	return gang.Task{Rank: int(spec.Rank), LocalRank: int(spec.LocalRank), CPU: program.Cpu, GPUs: int(spec.Gpus)}
+func gangTask(spec *keeperv1.Task) gang.Task {
+	return gang.Task{Rank: int(spec.Rank), LocalRank: int(spec.LocalRank), GPUs: int(spec.Gpus)}
 }
 
 // open sets node and dir, which never change afterwards.
@@ -150,7 +150,7 @@ func (r *run) servePMI() (*os.File, error) {
 	ctx, end := context.WithCancel(context.Background())
 	outcome := make(chan *gang.Abort, 1)
 	r.pmi = pmiService{outcome: outcome, end: end}
-	go func() { outcome <- r.gang.node.Serve(ctx, gangTask(r.program, r.spec), ours, r.token.current) }()
+	go func() { outcome <- r.gang.node.Serve(ctx, gangTask(r.spec), ours, r.token.current) }()
 	return theirs, nil
 }
 

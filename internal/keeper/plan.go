@@ -88,7 +88,7 @@ func (t *task) makePlan(artifacts string) (*plan, error) {
 		if err := t.gang.open(program, p.account); err != nil {
 			return nil, err
 		}
-		for _, entry := range t.gang.node.Env(gangTask(program, spec), t.gang.dir, p.env.get) {
+		for _, entry := range t.gang.node.Env(gangTask(spec), t.gang.dir, p.env.get) {
 			if !program.Slurm || !slurm.Misleads(entry) {
 				p.env.put(entry)
 			}

@@ -12,7 +12,6 @@ type member struct {
 	rung
 	*record
 	leaf           *queue
-	user           string
 	used, yielding resource.Vector
 	share          float64    // of the cluster, for used
 	limited        []*account // those with limits that its allocations count in
@@ -86,7 +85,7 @@ func (s *Scheduler) memberOf(leaf *queue, user string) *member {
 	if m := leaf.members[user]; m != nil {
 		return m
 	}
-	m := &member{record: s.recordOf(leaf.path, user), leaf: leaf, user: user}
+	m := &member{record: s.recordOf(leaf.path, user), leaf: leaf}
 	m.rung = rung{parent: &leaf.rung, member: m}
 	if leaf.members == nil {
 		leaf.members = map[string]*member{}
