@@ -134,7 +134,7 @@ func TestBadStateIsRefusedUntouched(t *testing.T) {
 	check(t, os.WriteFile(path, good, 0o600))
 	db, err := bbolt.Open(path, 0o600, nil)
 	check(t, err)
-	check(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(nodeBucket).Put(formatKey, []byte("2")) }))
+	check(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(nodeBucket).Put([]byte("format"), []byte("2")) }))
 	check(t, db.Close())
 	newer, err := os.ReadFile(path)
 	check(t, err)

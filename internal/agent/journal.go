@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 
 	"go.etcd.io/bbolt"
 
@@ -22,7 +21,6 @@ const stateFile = "state.db"
 var (
 	nodeBucket     = []byte("node")
 	attemptsBucket = []byte("attempts")
-	formatKey      = []byte("format")
 	identityKey    = []byte("identity")
 )
 
@@ -36,12 +34,6 @@ type journal struct {
 type state struct {
 	identity *keeperv1.Identity
 	records  map[string]*keeperv1.Record
-}
-
-type tooNewError struct{ format int }
-
-func (e tooNewError) Error() string {
-	return fmt.Sprintf("it has format %d, and this Heddle reads up to %d; run the newer Heddle again", e.format, stateFormat)
 }
 
 // readState reads and checks the whole journal, and changes nothing.
@@ -61,7 +53,7 @@ func readState(config Config) (state, error) {
 	switch {
 	case err == nil:
 		return s, nil
-	case errors.As(err, &tooNewError{}), errors.Is(err, fs.ErrPermission):
+	case boltfile.MayBeSound(err):
 		return s, fmt.Errorf("cannot use the node's state in %s: %w", path, err)
 	}
 	name := s.identity.GetName()
@@ -84,11 +76,8 @@ func (s *state) read(tx *bbolt.Tx) error {
 	if node == nil {
 		return errors.New("it is not an agent's file")
 	}
-	switch format, err := strconv.Atoi(string(node.Get(formatKey))); {
-	case err != nil:
-		return errors.New("it has no format version")
-	case format > stateFormat:
-		return tooNewError{format}
+	if err := boltfile.CheckFormat(node, stateFormat); err != nil {
+		return err
 	}
 	identity := &keeperv1.Identity{}
 	if err := boltfile.Get(node, identityKey, identity); err != nil {
@@ -125,7 +114,7 @@ func putIdentity(tx *bbolt.Tx, identity *keeperv1.Identity) error {
 		return err
 	}
 	_, err = tx.CreateBucketIfNotExists(attemptsBucket)
-	return errors.Join(err, node.Put(formatKey, []byte(strconv.Itoa(stateFormat))), boltfile.Put(node, identityKey, identity))
+	return errors.Join(err, boltfile.PutFormat(node, stateFormat), boltfile.Put(node, identityKey, identity))
 }
 
 func (j *journal) saveIdentity(identity *keeperv1.Identity) error {

@@ -1,3 +1,3 @@
-// Package boltfile keeps protobuf records in a bbolt file, so that damage shows
-// as an error. It imports nothing of Heddle's.
+// Package boltfile keeps protobuf records in a bbolt file, so that damage or a later format
+// shows as an error. It imports nothing of Heddle's.
 package boltfile

@@ -210,7 +210,7 @@ func TestBadStateIsRefusedUntouched(t *testing.T) {
 		after, _ := os.ReadFile(path)
 		wantEqual(t, "whether the file is untouched", bytes.Equal(before, after), true)
 	}
-	r.editState(func(tx *bbolt.Tx) error { return tx.Bucket(proxyBucket).Put(formatKey, []byte("2")) })
+	r.editState(func(tx *bbolt.Tx) error { return tx.Bucket(proxyBucket).Put([]byte("format"), []byte("2")) })
 	refuse("newer Heddle")
 	check(t, os.WriteFile(path, bytes.Repeat([]byte("junk"), 10_000), 0o600))
 	refuse("damaged")

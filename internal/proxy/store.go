@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strconv"
 
 	"go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
@@ -22,7 +21,6 @@ const (
 var (
 	proxyBucket = []byte("proxy")
 	jobsBucket  = []byte("jobs")
-	formatKey   = []byte("format")
 	selfKey     = []byte("self")
 	keysKey     = []byte("keys")
 )
@@ -39,12 +37,6 @@ type snapshot struct {
 	damaged map[string]error
 }
 
-type tooNewError struct{ format int }
-
-func (e tooNewError) Error() string {
-	return fmt.Sprintf("it has format %d, and this Heddle reads up to %d; run the newer Heddle again", e.format, stateFormat)
-}
-
 // readStore reads and checks the whole file, if there is one, and changes nothing.
 func readStore(dir string) (*snapshot, error) {
 	path := filepath.Join(dir, stateFile)
@@ -52,7 +44,7 @@ func readStore(dir string) (*snapshot, error) {
 	switch err := boltfile.Inspect(path, s.read); {
 	case err == nil, errors.Is(err, fs.ErrNotExist):
 		return s, nil
-	case errors.As(err, &tooNewError{}), errors.Is(err, fs.ErrPermission):
+	case boltfile.MayBeSound(err):
 		return nil, fmt.Errorf("cannot use the proxy's state in %s: %w", path, err)
 	default:
 		return nil, fmt.Errorf("the proxy's state in %s is damaged: %w; to start afresh, move the file aside, and run again the masters that used this proxy", path, err)
@@ -64,12 +56,10 @@ func (s *snapshot) read(tx *bbolt.Tx) error {
 	if own == nil {
 		return errors.New("it is not a proxy's file")
 	}
-	switch format, err := strconv.Atoi(string(own.Get(formatKey))); {
-	case err != nil:
-		return errors.New("it has no format version")
-	case format > stateFormat:
-		return tooNewError{format}
-	case jobs == nil:
+	if err := boltfile.CheckFormat(own, stateFormat); err != nil {
+		return err
+	}
+	if jobs == nil {
 		return errors.New("its jobs are missing")
 	}
 	if err := errors.Join(boltfile.Get(own, selfKey, s.self), boltfile.Get(own, keysKey, s.keys)); err != nil {
@@ -94,7 +84,7 @@ func openStore(dir string, s *snapshot) (*store, error) {
 			return err
 		}
 		_, err = tx.CreateBucketIfNotExists(jobsBucket)
-		return errors.Join(err, own.Put(formatKey, []byte(strconv.Itoa(stateFormat))), boltfile.Put(own, selfKey, s.self), boltfile.Put(own, keysKey, s.keys))
+		return errors.Join(err, boltfile.PutFormat(own, stateFormat), boltfile.Put(own, selfKey, s.self), boltfile.Put(own, keysKey, s.keys))
 	})
 	if err != nil {
 		return nil, fmt.Errorf("opening the proxy's state in %s: %w", path, err)
