@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/manager"
@@ -84,30 +83,14 @@ func (c *clusterTarget) start(queues *queuefile.File, nodes []sched.NodeSpec) (e
 	if err != nil {
 		return err
 	}
-	if err := c.addUsers(); err != nil {
-		return fmt.Errorf("adding the users: %w", err)
+	added, err := addUsers(c.life, c.manager.Admin())
+	for i, user := range added {
+		c.clients[userName(i)] = user
 	}
-	return c.addAgents(nodes)
-}
-
-func (c *clusterTarget) addUsers() error {
-	admin, err := client.New(c.manager.Admin())
 	if err != nil {
 		return err
 	}
-	defer admin.Close()
-	for i := range users {
-		added, err := admin.AddUser(c.life, &heddlev1.AddUserRequest{Name: userName(i)})
-		if err != nil {
-			return err
-		}
-		user, err := client.New(client.ConfigFrom(added.Credentials))
-		if err != nil {
-			return err
-		}
-		c.clients[userName(i)] = user
-	}
-	return nil
+	return c.addAgents(nodes)
 }
 
 func (c *clusterTarget) addAgents(nodes []sched.NodeSpec) error {

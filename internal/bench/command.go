@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/heddle-scheduler/heddle/internal/progress"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/suggest"
 )
@@ -96,9 +97,9 @@ func report(cmd *cobra.Command, benchmark func(ctx context.Context, progress fun
 		if len(args) > 0 {
 			return fmt.Errorf("unexpected argument %q; `%s` takes only flags", args[0], cmd.CommandPath())
 		}
-		line := newProgress(cmd.ErrOrStderr())
-		result, err := benchmark(cmd.Context(), line.show)
-		if line.clear(); err != nil {
+		line := progress.On(cmd.ErrOrStderr())
+		result, err := benchmark(cmd.Context(), line.Show)
+		if line.Clear(); err != nil {
 			return err
 		}
 		if *asJSON {

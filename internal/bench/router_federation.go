@@ -11,7 +11,6 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/client"
-	"github.com/heddle-scheduler/heddle/internal/manager"
 )
 
 // routedTasks is how many tasks fit on each of a federation's nodes.
@@ -37,7 +36,7 @@ func (f *federation) open(ctx context.Context, o routerOptions, progress func(st
 		if err := s.addNodes(equalNodes(Options{Nodes: o.nodes, Tasks: routedTasks * o.nodes}), true); err != nil {
 			return err
 		}
-		config, err := client.LoadConfig(filepath.Join(s.managers[0].dir, manager.AdminFile))
+		config, err := s.admin()
 		if err != nil {
 			return err
 		}

@@ -87,31 +87,36 @@ func openSite(ctx context.Context, managers int, flags []string, progress func(s
 			return s, err
 		}
 	}
-	return s, s.addUsers()
+	admin, err := s.admin()
+	if err == nil {
+		s.users, err = addUsers(s.life, admin)
+	}
+	return s, err
 }
 
-func (s *site) addUsers() error {
-	config, err := client.LoadConfig(filepath.Join(s.managers[0].dir, manager.AdminFile))
+func (s *site) admin() (client.Config, error) {
+	return client.LoadConfig(filepath.Join(s.managers[0].dir, manager.AdminFile))
+}
+
+// addUsers returns a client for each of the users. The caller closes those, even after an error.
+func addUsers(ctx context.Context, asAdmin client.Config) (clients []*client.Client, _ error) {
+	admin, err := client.New(asAdmin)
 	if err != nil {
-		return err
-	}
-	admin, err := client.New(config)
-	if err != nil {
-		return err
+		return nil, err
 	}
 	defer admin.Close()
 	for i := range users {
-		added, err := admin.AddUser(s.life, &heddlev1.AddUserRequest{Name: userName(i)})
+		added, err := admin.AddUser(ctx, &heddlev1.AddUserRequest{Name: userName(i)})
 		if err != nil {
-			return fmt.Errorf("adding the users: %w", err)
+			return clients, fmt.Errorf("adding the users: %w", err)
 		}
 		user, err := client.New(client.ConfigFrom(added.Credentials))
 		if err != nil {
-			return err
+			return clients, err
 		}
-		s.users = append(s.users, user)
+		clients = append(clients, user)
 	}
-	return nil
+	return clients, nil
 }
 
 // addNodes returns once each has its session.
