@@ -8,12 +8,12 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/heddle-scheduler/heddle/internal/keeper"
 	"github.com/heddle-scheduler/heddle/internal/member"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/statedir"
 	"github.com/heddle-scheduler/heddle/internal/tasklog"
 )
@@ -167,25 +167,8 @@ func (a *Agent) expireLogs() {
 			a.log.Warn("cannot remove expired logs", "error", err)
 		}
 		// Each pass visits every log, so those that are due close together go in one.
-		if !pause(a.life, max(next, retention/100)) {
+		if !sleep.For(a.life, max(next, retention/100)) {
 			return
 		}
-	}
-}
-
-// pause waits, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

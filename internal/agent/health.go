@@ -12,6 +12,7 @@ import (
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // firstChecks is how long a start waits for the checks, so that a node that is found broken gets no work at all.
@@ -69,7 +70,7 @@ func (f *fitness) follow() {
 		}
 		if level.Known {
 			f.level.Store(&agentv1.Health{Problem: problem})
-			wake(f.news)
+			sleep.Wake(f.news)
 		} else {
 			f.level.Store(nil)
 		}

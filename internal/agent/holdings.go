@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"sync"
-
 	"github.com/heddle-scheduler/heddle/internal/lend"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
@@ -51,7 +49,7 @@ func (t *table) resize(old, now *keeperv1.State) {
 	before := t.holdings
 	t.holdings.add(old, -1)
 	if t.holdings.add(now, 1); t.holdings != before {
-		t.room.signal()
+		t.room.Signal()
 	}
 }
 
@@ -63,25 +61,4 @@ func (t *table) held() holdings {
 
 // roomChanged returns a channel that is closed at the next change of attempts.held, or of
 // what load.current says is lendable or pressed. Take it before reading those.
-func (a *Agent) roomChanged() <-chan struct{} { return a.attempts.room.next() }
-
-// beacon tells any number of waiters of the next change. It costs nothing while there are none.
-type beacon struct {
-	mu      sync.Mutex
-	changed chan struct{}
-}
-
-func (b *beacon) next() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.changed == nil {
-		b.changed = make(chan struct{})
-	}
-	return b.changed
-}
-
-func (b *beacon) signal() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	broadcast(&b.changed)
-}
+func (a *Agent) roomChanged() <-chan struct{} { return a.attempts.room.Next() }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/keeper"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/tasklog"
 )
 
@@ -179,7 +180,7 @@ func (d *dispatcher) reconnect(h *keeper.Handle) bool {
 			return d.relink(h, states)
 		}
 		d.log.Warn("cannot reach a keeper", "error", err)
-		if !pause(d.life, maxBackoff) {
+		if !sleep.For(d.life, maxBackoff) {
 			return false
 		}
 	}
@@ -199,7 +200,7 @@ func (d *dispatcher) relink(h *keeper.Handle, states []*keeperv1.State) bool {
 
 // replace starts a keeper ahead of need. A launch does not wait for it, but starts one itself.
 func (d *dispatcher) replace(delay time.Duration) {
-	pause(d.life, delay)
+	sleep.For(d.life, delay)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.life.Err() == nil {
@@ -249,7 +250,7 @@ func (d *dispatcher) bury(h *keeper.Handle, remains *keeper.Remains) {
 		if survivors.None() {
 			break
 		}
-		if !pause(d.life, wait) {
+		if !sleep.For(d.life, wait) {
 			return
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/lend"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -75,7 +76,7 @@ func (l *lender) estimate() {
 		ctx, cancel := context.WithCancel(l.life)
 		go func() {
 			defer cancel()
-			for reserved := time.Now(); time.Since(reserved) < estimatorLinger && pause(ctx, loosePace); {
+			for reserved := time.Now(); time.Since(reserved) < estimatorLinger && sleep.For(ctx, loosePace); {
 				if l.attempts.held().reserves() {
 					reserved = time.Now()
 				}
@@ -172,7 +173,7 @@ func (l *lender) observations() iter.Seq[lend.Observation] {
 				if l.attempts.held().revocable != (lend.Amount{}) {
 					pace, age = closePace, freshEnough
 				}
-				if !pause(l.life, pace) {
+				if !sleep.For(l.life, pace) {
 					return
 				}
 				now := l.meter.read(l.life, later(since.Add(pace/2), time.Now().Add(-age))).time

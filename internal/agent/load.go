@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 type load struct {
 	// news says that take may have something.
 	news chan struct{}
-	room *beacon
+	room *sleep.Beacon
 
 	mu sync.Mutex
 	// newest and sent are replaced, never changed.
@@ -32,7 +33,7 @@ type load struct {
 	later *time.Timer
 }
 
-func newLoad(room *beacon) *load {
+func newLoad(room *sleep.Beacon) *load {
 	return &load{news: make(chan struct{}, 1), room: room, newest: &agentv1.Load{}}
 }
 
@@ -75,10 +76,10 @@ func (l *load) change(edit func(next *agentv1.Load)) {
 	}
 	edit(l.newest)
 	if old.Pressed != l.newest.Pressed || !proto.Equal(old.Lendable, l.newest.Lendable) {
-		l.room.signal()
+		l.room.Signal()
 	}
 	if l.due() {
-		wake(l.news)
+		sleep.Wake(l.news)
 	}
 }
 
@@ -111,7 +112,7 @@ func (l *load) due() bool {
 	}
 	wait := loadPace - time.Since(l.sentAt)
 	if wait > 0 && l.later == nil {
-		l.later = time.AfterFunc(wait, func() { wake(l.news) })
+		l.later = time.AfterFunc(wait, func() { sleep.Wake(l.news) })
 	} else if wait > 0 {
 		l.later.Reset(wait)
 	}

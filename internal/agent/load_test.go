@@ -6,6 +6,7 @@ import (
 	"time"
 
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 func (l *load) setLendable(cpu int64) {
@@ -14,7 +15,7 @@ func (l *load) setLendable(cpu int64) {
 
 func TestLoadIsPacedUnlessItIsUrgent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLoad(&beacon{})
+		l := newLoad(&sleep.Beacon{})
 		l.restart()
 		delay := func(change func()) time.Duration {
 			began := time.Now()
@@ -38,7 +39,7 @@ func TestLoadIsPacedUnlessItIsUrgent(t *testing.T) {
 }
 
 func TestAStalledSessionGetsOnlyTheNewestLoad(t *testing.T) {
-	l := newLoad(&beacon{})
+	l := newLoad(&sleep.Beacon{})
 	l.restart()
 	for cpu := range int64(10_000) {
 		l.setLendable(cpu + 1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/lend"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -97,7 +98,7 @@ func (m *meter) source(ctx context.Context) lend.Source {
 		if before.time.IsZero() {
 			before, wait = m.read(ctx, time.Now()), firstInterval
 		}
-		pause(ctx, wait)
+		sleep.For(ctx, wait)
 		now := m.read(ctx, later(before.time, time.Now().Add(-freshEnough)))
 		sample := lend.Sample{Time: now.time}
 		sample.Reserved, sample.Started, counted = m.attempts.reservedSince(counted)

@@ -29,7 +29,7 @@ func (t *table) keepFreed(a *attempt) {
 func (t *table) releaseFreed(a *attempt) {
 	if a.freed != (resource.Vector{}) {
 		t.kept.freed = t.kept.freed.Sub(a.freed)
-		t.room.signal()
+		t.room.Signal()
 	}
 }
 
@@ -37,7 +37,7 @@ func (t *table) changeKept(edit func(*kept)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	edit(&t.kept)
-	t.room.signal()
+	t.room.Signal()
 }
 
 func (t *table) setInSession(inSession bool) {

@@ -9,6 +9,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/keeper"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 )
 
@@ -89,7 +90,7 @@ func (ps *preparations) settle(p *preparation, outcome *agentv1.Prepared) {
 			p.span.Finish(nil)
 		}
 		ps.answers = append(ps.answers, outcome)
-		wake(ps.news)
+		sleep.Wake(ps.news)
 	}
 }
 
@@ -111,7 +112,7 @@ func (ps *preparations) takeAnswers() []*agentv1.Prepared {
 	n := min(len(ps.answers), maxReports)
 	taken := ps.answers[:n:n]
 	if ps.answers = ps.answers[n:]; len(ps.answers) > 0 {
-		wake(ps.news)
+		sleep.Wake(ps.news)
 	}
 	return taken
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/member"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // killInterval is how often the order to kill is repeated, for a keeper that was not linked to hear it.
@@ -41,7 +42,7 @@ func (a *Agent) killAll(ctx context.Context) (left int) {
 			a.dispatcher.tell(keeper, orders)
 			left += len(ids)
 		}
-		if left == 0 || !pause(ctx, killInterval) {
+		if left == 0 || !sleep.For(ctx, killInterval) {
 			return left
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/heddle-scheduler/heddle/internal/member"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -49,7 +50,7 @@ func (a *Agent) Run(ctx context.Context) error {
 			complaint = kind
 			a.log.Warn("no session with the manager; tasks go on, and the agent keeps trying", "manager", visit.Address, "error", err)
 		}
-		if !pause(ctx, backoff/2+rand.N(backoff/2)) {
+		if !sleep.For(ctx, backoff/2+rand.N(backoff/2)) {
 			return nil
 		}
 		backoff = min(backoff*3/2, maxBackoff)

@@ -9,6 +9,7 @@ import (
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // AcknowledgeAt is how many unacknowledged launches are worth a message. It is a quarter of the manager's window.
@@ -29,11 +30,11 @@ type table struct {
 	// placed holds what is known of the attempts that proxies placed.
 	placed  map[string]*agentv1.Placed
 	origins map[string]*origin
-	// arrival is closed when an attempt is added. Like attempt.changed, it is made for the first who waits.
-	arrival chan struct{}
+	// arrival tells of each attempt that is added.
+	arrival sleep.Beacon
 	// holdings sums the sizes of the attempts that have not ended, and room tells of its changes.
 	holdings holdings
-	room     beacon
+	room     sleep.Beacon
 	kept     kept
 	// spent is the CPU time since the last survey, and ownersCPU all that attempts have used while they were not revocable.
 	spent     map[share]time.Duration
@@ -46,7 +47,7 @@ type attempt struct {
 	keeper string
 	// state is replaced, never changed.
 	state   *keeperv1.State
-	changed chan struct{}
+	changed sleep.Beacon
 	usage   usage
 	// freed is its part of kept.freed.
 	freed resource.Vector
@@ -57,13 +58,6 @@ func newTable(w witness) *table {
 		news: make(chan struct{}, 1), spent: map[share]time.Duration{},
 		attempts: map[string]*attempt{}, unreported: map[*attempt]struct{}{}, running: map[string]int{},
 		placed: map[string]*agentv1.Placed{}, origins: map[string]*origin{}, witness: w,
-	}
-}
-
-func broadcast(c *chan struct{}) {
-	if *c != nil {
-		close(*c)
-		*c = nil
 	}
 }
 
@@ -78,7 +72,7 @@ func (t *table) add(key *agentv1.AttemptKey, keeper string, state *keeperv1.Stat
 		t.resize(nil, state)
 	}
 	t.witness.see(t.attempts[state.Attempt], t.origins[state.Attempt])
-	broadcast(&t.arrival)
+	t.arrival.Signal()
 }
 
 func (t *table) remove(id string) {
@@ -94,7 +88,7 @@ func (t *table) remove(id string) {
 		delete(t.placed, id)
 		delete(t.origins, id)
 		delete(t.unreported, a)
-		broadcast(&a.changed)
+		a.changed.Signal()
 	}
 }
 
@@ -122,12 +116,12 @@ func (t *table) update(keeper string, states ...*keeperv1.State) {
 		}
 		if isNews(a.state, state) {
 			t.unreported[a] = struct{}{}
-			wake(t.news)
+			sleep.Wake(t.news)
 		}
 		t.resize(a.state, state)
 		a.state = state
 		t.witness.see(a, t.origins[state.Attempt])
-		broadcast(&a.changed)
+		a.changed.Signal()
 	}
 }
 
@@ -149,7 +143,7 @@ func (t *table) acknowledge(ids []string) {
 		}
 		t.unreported[a] = struct{}{}
 		if len(t.unreported) >= AcknowledgeAt || t.placed[id] != nil || isNews(&keeperv1.State{}, a.state) {
-			wake(t.news)
+			sleep.Wake(t.news)
 		}
 	}
 }
@@ -167,7 +161,7 @@ func (t *table) takeReports(limit int) []*agentv1.Report {
 	for _, guests := range []bool{true, false} {
 		for a := range t.unreported {
 			if len(reports) == limit {
-				wake(t.news)
+				sleep.Wake(t.news)
 				return reports
 			}
 			if (a.key.GetGuest() != 0) == guests {
@@ -225,10 +219,7 @@ func (t *table) observe(id string) observation {
 	if a := t.attempts[id]; a != nil {
 		seen.keeper, seen.state, changed = a.keeper, a.state, &a.changed
 	}
-	if *changed == nil {
-		*changed = make(chan struct{})
-	}
-	seen.changed = *changed
+	seen.changed = changed.Next()
 	return seen
 }
 

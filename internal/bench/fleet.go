@@ -12,6 +12,7 @@ import (
 
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/sched"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // redialWithin bounds the random pause before a simulated agent dials again.
@@ -61,10 +62,7 @@ func success() *agentv1.Exit {
 func (n *lastingNode) run(ctx context.Context, managers []string) {
 	for turn := 0; ctx.Err() == nil; turn++ {
 		n.hold(ctx, managers[turn%len(managers)])
-		select {
-		case <-time.After(rand.N(redialWithin)):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, rand.N(redialWithin))
 	}
 }
 

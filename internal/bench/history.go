@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -83,9 +84,7 @@ func measureHistory(ctx context.Context, o historyOptions, progress func(string,
 	r, began, finished := &HistoryResult{}, time.Now(), 0
 	for sample := 1; sample <= historySamples; sample++ {
 		for goal := o.jobs * sample / historySamples; finished < goal; {
-			select {
-			case <-time.After(time.Until(began.Add(time.Duration(finished) * time.Second / time.Duration(o.rate)))):
-			case <-s.life.Done():
+			if !sleep.For(s.life, time.Until(began.Add(time.Duration(finished)*time.Second/time.Duration(o.rate)))) {
 				return nil, context.Cause(s.life)
 			}
 			next := min(finished+min(historyTasks, o.rate), goal)

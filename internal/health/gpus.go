@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -24,7 +26,7 @@ type Devices interface {
 }
 
 // NoteGPUFailure says that a task with a GPU has failed, which brings the next look forward.
-func (m *Monitor) NoteGPUFailure() { wake(m.failedOnGPU) }
+func (m *Monitor) NoteGPUFailure() { sleep.Wake(m.failedOnGPU) }
 
 // expectedGPUs returns how many real ones a node that had some should have. A recheck accepts
 // a loss, unless a fixed count would then have tasks placed on devices that are not there.
@@ -61,7 +63,7 @@ func (m *Monitor) gpuCheck(devices Devices, expected int, afresh bool) check {
 		return problem
 	}
 	return check{name: GPUs, patience: gpuPatience, run: run, rest: func(ctx context.Context, failing bool) {
-		if pause(ctx, m.settings.Interval); failing {
+		if sleep.For(ctx, m.settings.Interval); failing {
 			return
 		}
 		select {

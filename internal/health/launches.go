@@ -3,6 +3,8 @@ package health
 import (
 	"context"
 	"time"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -16,7 +18,7 @@ const (
 // NoteLaunchFailure says that an attempt or a preparation has failed to launch.
 func (m *Monitor) NoteLaunchFailure() {
 	if m.failures.Add(1) >= failuresForTrial {
-		wake(m.failedOften)
+		sleep.Wake(m.failedOften)
 	}
 }
 
@@ -38,13 +40,13 @@ func (m *Monitor) launchCheck(trial func(context.Context) error, afresh bool) ch
 	}
 	return check{name: Launches, patience: 2 * trialTimeout, run: run, rest: func(ctx context.Context, failing bool) {
 		if failing {
-			pause(ctx, m.settings.Interval)
+			sleep.For(ctx, m.settings.Interval)
 			return
 		}
 		select {
 		case <-m.failedOften:
 		case <-ctx.Done():
 		}
-		pause(ctx, time.Until(last.Add(trialPace)))
+		sleep.For(ctx, time.Until(last.Add(trialPace)))
 	}}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // Node is what the checks look at.
@@ -78,7 +80,7 @@ func New(settings Settings) (*Monitor, error) {
 }
 
 // Recheck forgets all that was found, and accepts the GPUs that there are.
-func (m *Monitor) Recheck() { wake(m.recheck) }
+func (m *Monitor) Recheck() { sleep.Wake(m.recheck) }
 
 // Levels runs the checks until ctx ends, and yields at once and at each change.
 // A problem from the past stands until its check has run.
@@ -180,18 +182,4 @@ func (c check) repeat(ctx context.Context, failing bool, verdicts chan<- verdict
 	}
 }
 
-func (m *Monitor) restInterval(ctx context.Context, _ bool) { pause(ctx, m.settings.Interval) }
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (m *Monitor) restInterval(ctx context.Context, _ bool) { sleep.For(ctx, m.settings.Interval) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/account"
 	"github.com/heddle-scheduler/heddle/internal/container"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/slurm"
 )
 
@@ -104,10 +105,10 @@ func (b *batchFolder) remove() {
 // warn has the signal sent that comes before the time limit. The caller holds the keeper's mu.
 func (t *task) warn() {
 	if !t.program.WarnGuests {
-		wake(t.warning)
+		sleep.Wake(t.warning)
 		return
 	}
 	for guest := range t.hosting.guests {
-		wake(guest.warning)
+		sleep.Wake(guest.warning)
 	}
 }

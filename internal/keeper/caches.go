@@ -20,6 +20,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/account"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -172,9 +173,7 @@ func (c *caches) insist(ctx context.Context, f *fetch, who *account.Account, env
 		if _, passing := errors.AsType[transientError](err); !passing || !f.insistent.Load() || pause > lastRefetch {
 			return result, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return nil, err
 		}
 	}

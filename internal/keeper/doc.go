@@ -7,5 +7,5 @@
 // keeper, and that it does not know, has not started.
 //
 // It imports the protocols, account, artifact, container, gang, image, isolation, lend, pmi,
-// process, resource, script, slurm, tasklog and version. It knows nothing of managers.
+// process, resource, script, sleep, slurm, tasklog and version. It knows nothing of managers.
 package keeper

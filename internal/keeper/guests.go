@@ -11,6 +11,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/isolation"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // ErrNoHost is why a guest fails to launch if its host has ended, is being stopped, or never came.
@@ -91,7 +92,7 @@ func (t *task) awaitGuests() {
 func (t *task) leaveHost() {
 	if t.host != nil {
 		delete(t.host.hosting.guests, t)
-		wake(t.host.hosting.left)
+		sleep.Wake(t.host.hosting.left)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/isolation"
 	"github.com/heddle-scheduler/heddle/internal/process"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // recheck is how often the keeper tries again what failed, or what no event may announce.
@@ -60,13 +61,6 @@ type keeper struct {
 	deserted bool
 	// doomed is set once all tasks are to be killed, and closed once none may start.
 	doomed, closed bool
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // accept serves one agent at a time, each to the end of its orders. That is what
@@ -126,7 +120,7 @@ func (k *keeper) serve(agent *wire) {
 	if k.config.Ephemeral {
 		k.doom()
 	}
-	wake(k.quiet)
+	sleep.Wake(k.quiet)
 }
 
 func (k *keeper) sendUpdates(agent *wire, update *keeperv1.Update, done <-chan struct{}) {
@@ -156,7 +150,7 @@ func (k *keeper) takeChanges() *keeperv1.Update {
 // announce has the task's state sent to the agent. The caller holds mu.
 func (k *keeper) announce(t *task) {
 	k.changed[t] = struct{}{}
-	wake(k.news)
+	sleep.Wake(k.news)
 }
 
 func (k *keeper) apply(orders *keeperv1.Orders) {
@@ -173,7 +167,7 @@ func (k *keeper) apply(orders *keeperv1.Orders) {
 	for _, resize := range orders.Resizes {
 		if t := k.tasks[resize.Attempt]; t != nil {
 			t.size = &keeperv1.Size{Cpu: resize.Cpu, Mem: resize.Mem, Revocable: t.size.Revocable}
-			wake(t.resized)
+			sleep.Wake(t.resized)
 			k.announce(t)
 		}
 	}
@@ -238,7 +232,7 @@ func (k *keeper) applyLending(orders *keeperv1.Orders) {
 	}
 	if orders.Measure != 0 {
 		k.measureID = orders.Measure
-		wake(k.measure)
+		sleep.Wake(k.measure)
 	}
 }
 

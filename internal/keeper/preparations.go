@@ -9,6 +9,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/gang"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/slurm"
 )
 
@@ -75,7 +76,7 @@ func (p *preparation) run() {
 	}
 	p.port = held
 	k.prepared = append(k.prepared, &keeperv1.Prepared{Id: p.Id, Outcome: outcome})
-	wake(k.news)
+	sleep.Wake(k.news)
 }
 
 // check returns the place of the first start that would fail. Until artifacts are fetched, it passes a program that is one.

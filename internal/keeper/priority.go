@@ -10,6 +10,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/isolation"
 	"github.com/heddle-scheduler/heddle/internal/process"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -26,7 +27,7 @@ func (t *task) reclass(revocable bool) {
 	}
 	t.size = &keeperv1.Size{Cpu: t.size.Cpu, Mem: t.size.Mem, Revocable: revocable}
 	t.throttled = false
-	wake(t.reranked)
+	sleep.Wake(t.reranked)
 	t.k.announce(t)
 	for guest := range t.hosting.guests {
 		guest.reclass(revocable)
@@ -37,7 +38,7 @@ func (t *task) reclass(revocable bool) {
 func (t *task) throttle(on bool) {
 	if on = on && t.size.Revocable && t.killAt.IsZero(); on != t.throttled {
 		t.throttled = on
-		wake(t.reranked)
+		sleep.Wake(t.reranked)
 	}
 	for guest := range t.hosting.guests {
 		guest.throttle(on)

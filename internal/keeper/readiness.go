@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -83,7 +84,7 @@ func (r *run) startChecks(p *plan) {
 			t.keepChecking(ctx, newCommandCheck(t, p).run)
 		case spec.Port != "":
 			t.keepChecking(ctx, t.checkPort)
-		case pause(ctx, spec.After.AsDuration()):
+		case sleep.For(ctx, spec.After.AsDuration()):
 			t.noteCheck(nil)
 		}
 	}()
@@ -93,7 +94,7 @@ func (r *run) startChecks(p *plan) {
 func (t *task) keepChecking(ctx context.Context, check checkFunc) {
 	spec := t.program.Readiness
 	interval, timeout := max(spec.Interval.AsDuration(), time.Millisecond), spec.Timeout.AsDuration()
-	for wait := min(firstCheck, interval); pause(ctx, wait); {
+	for wait := min(firstCheck, interval); sleep.For(ctx, wait); {
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		err := check(limited)
 		if cancel(); ctx.Err() != nil {
@@ -124,15 +125,5 @@ func (r *run) withdraw() {
 	if r.readiness.withdrawn = true; r.readiness.ready {
 		r.readiness.ready = false
 		r.k.announce(r.task)
-	}
-}
-
-// pause waits, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/isolation"
 	"github.com/heddle-scheduler/heddle/internal/process"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // gauge is what the keeper remembers of a task between readings. Only takeReadings uses it.
@@ -49,7 +50,7 @@ func (k *keeper) takeReadings() {
 		}
 		k.reading = reading
 		k.mu.Unlock()
-		wake(k.news)
+		sleep.Wake(k.news)
 	}
 }
 
@@ -161,9 +162,9 @@ func (s *subject) watchSessions() {
 		sessions[p.Session], fresh = true, fresh || !s.gauge.sessions[p.Session] && s.k.leaders[p.Session] == nil
 	}
 	if s.gauge.sessions = sessions; fresh {
-		wake(s.reranked)
+		sleep.Wake(s.reranked)
 		for guest := range s.hosting.guests {
-			wake(guest.reranked)
+			sleep.Wake(guest.reranked)
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // The causes that a node finds by itself.
@@ -134,7 +135,7 @@ func (t *task) stopAfter(delay time.Duration, cause string, grace time.Duration)
 		t.killAt = killAt
 	}
 	t.throttle(false)
-	wake(t.stopped)
+	sleep.Wake(t.stopped)
 	for guest := range t.hosting.guests {
 		guest.stopAfter(delay, cause, grace)
 	}
@@ -174,7 +175,7 @@ func (t *task) run() {
 	defer k.mu.Unlock()
 	t.leaveHost()
 	if k.running--; k.running == 0 {
-		wake(k.quiet)
+		sleep.Wake(k.quiet)
 	}
 }
 

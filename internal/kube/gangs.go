@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // A gang's bindings are many writes, so the pods themselves record how far it got, for whoever leads next.
@@ -164,7 +166,7 @@ func (s *Scheduler) writeSettled(ctx context.Context, pod *v1.Pod, how string) {
 	for delay := 100 * time.Millisecond; ; delay = min(2*delay, time.Minute) {
 		err := s.writer.try(ctx, func() error { return s.API.SetCondition(ctx, pod, settled, false) })
 		// The other two say that a new pod has its name.
-		if err == nil || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err) || !pause(ctx, delay) {
+		if err == nil || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err) || !sleep.For(ctx, delay) {
 			return
 		}
 		s.Log.Warn("could not record that a gang is settled; trying again", "pod", pod.Namespace+"/"+pod.Name, "error", err)

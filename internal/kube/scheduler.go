@@ -21,6 +21,7 @@ import (
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/kube/kubeapi"
 	"github.com/heddle-scheduler/heddle/internal/kube/translate"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 	"github.com/heddle-scheduler/heddle/internal/version"
 )
@@ -258,7 +259,7 @@ func (s *Scheduler) reportAbsence(ctx context.Context) {
 		} else if err == nil && absent {
 			s.Log.Info("the API server is back")
 		}
-		if absent = err != nil; !pause(ctx, reachInterval) {
+		if absent = err != nil; !sleep.For(ctx, reachInterval) {
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/heddle-scheduler/heddle/internal/kube/kubeapi"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 var errGone = errors.New("the pod was deleted, or bound by someone else")
@@ -60,17 +61,8 @@ func (w *writer) bind(ctx context.Context, pod *v1.Pod, node string, annotations
 		case last && (err == nil || doubtEnds.IsZero()):
 			return failure
 		}
-		if !pause(ctx, delay) {
+		if !sleep.For(ctx, delay) {
 			return ctx.Err()
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

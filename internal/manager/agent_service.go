@@ -165,7 +165,7 @@ func (k *link) read(silence *time.Timer) {
 func (k *link) write(m *Manager) error {
 	beat := time.NewTimer(k.heartbeat)
 	defer beat.Stop()
-	changed, managers := m.changed.next(), m.peers()
+	changed, managers := m.changed.Next(), m.peers()
 	outbox := []*agentv1.SessionResponse{{Welcome: &agentv1.Welcome{
 		Heartbeat: durationpb.New(k.heartbeat), Version: version.String(), Incarnation: k.incarnation, Managers: managers,
 	}}}
@@ -182,7 +182,7 @@ func (k *link) write(m *Manager) error {
 		case <-beat.C:
 			outbox = []*agentv1.SessionResponse{{}}
 		case <-changed:
-			changed, outbox = m.changed.next(), []*agentv1.SessionResponse{{}}
+			changed, outbox = m.changed.Next(), []*agentv1.SessionResponse{{}}
 			if now := m.peers(); m.Leads() && !slices.Equal(now, managers) {
 				managers, outbox[0].Managers = now, now
 			}

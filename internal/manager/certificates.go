@@ -12,6 +12,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -65,9 +66,7 @@ func watchAuthority(ctx context.Context, log *slog.Logger, expires time.Time) {
 		if time.Until(expires) < authorityNotice {
 			log.Warn("the cluster's certificate authority is near or past its end, when all connections fail; start a new cluster and move the nodes to it", "expires", expires)
 		}
-		select {
-		case <-time.After(24 * time.Hour):
-		case <-ctx.Done():
+		if !sleep.For(ctx, 24*time.Hour) {
 			return
 		}
 	}

@@ -106,7 +106,7 @@ func (f *front) route(conn net.Conn) (hello []byte, mine bool) {
 	defer cancel()
 	hello, pass := readHello(waiting, conn)
 	for pass && waiting.Err() == nil {
-		changed := m.changed.next()
+		changed := m.changed.Next()
 		if m.Leads() {
 			break
 		}
@@ -155,7 +155,7 @@ func (m *Manager) whileLeader(leader string) (context.Context, context.CancelFun
 	ctx, cancel := context.WithCancel(m.ctx)
 	go func() {
 		defer cancel()
-		for changed := m.changed.next(); m.Managers()[0] == leader; changed = m.changed.next() {
+		for changed := m.changed.Next(); m.Managers()[0] == leader; changed = m.changed.Next() {
 			select {
 			case <-changed:
 			case <-ctx.Done():

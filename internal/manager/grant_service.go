@@ -15,6 +15,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -98,10 +99,7 @@ func (m grantService) WatchSession(ctx context.Context, request *proxyv1.WatchSe
 		}
 		w.sleep(ctx, time.Time{}, time.Now().Add(time.Hour))
 		// A busy job changes with every commit.
-		select {
-		case <-time.After(sessionPace):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, sessionPace)
 	}
 }
 
@@ -123,10 +121,7 @@ func (m grantService) WatchNodes(ctx context.Context, _ *proxyv1.WatchNodesReque
 			}
 			sent = list
 		}
-		select {
-		case <-time.After(listPace):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, listPace)
 	}
 }
 

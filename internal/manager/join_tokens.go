@@ -69,7 +69,7 @@ func (m *Manager) keepFiles(changed <-chan struct{}) {
 		case <-time.After(joinTokenRefresh):
 		case <-changed: // A commit that failed may have been a revocation, and have landed.
 		}
-		changed = m.changed.next()
+		changed = m.changed.Next()
 		m.renewJoinToken()
 		if m.etcd.Embedded != nil || m.ctx.Err() != nil {
 			continue

@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	"github.com/heddle-scheduler/heddle/internal/record"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (m *Manager) campaign() {
 		}
 		pause = firstPause
 		m.lead(term)
-		m.changed.announce()
+		m.changed.Signal()
 		if m.ctx.Err() == nil {
 			m.log.Warn("this manager no longer leads, and is a standby; running tasks go on", "why", context.Cause(term.Context()))
 		}
@@ -87,10 +88,7 @@ func (m *Manager) setback(ctx context.Context, next string, err error, pause *ti
 		m.stop(err)
 	default:
 		m.log.Warn(next, "why", err)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, wait)
 	}
 }
 
@@ -143,7 +141,7 @@ func (m *Manager) runLoop(term *store.Term) (served bool, err error) {
 	}
 	m.loop.Store(l)
 	m.running.Go(func() { m.tendPeers(l) })
-	m.changed.announce()
+	m.changed.Signal()
 	m.settle()
 	return true, <-ended
 }

@@ -19,6 +19,7 @@ import (
 	recordv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/record/v1"
 	"github.com/heddle-scheduler/heddle/internal/queuefile"
 	"github.com/heddle-scheduler/heddle/internal/record"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/statedir"
 	"github.com/heddle-scheduler/heddle/internal/store"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
@@ -77,7 +78,7 @@ type Manager struct {
 	loop   atomic.Pointer[loop]
 	roster atomic.Pointer[roster]
 	// changed tells of a new loop, the end of a term, and a new roster.
-	changed news
+	changed sleep.Beacon
 	// settled is closed once the manager leads, or knows the cluster and its leader.
 	settled  chan struct{}
 	settle   func()
@@ -153,7 +154,7 @@ func (m *Manager) start(ctx context.Context) error {
 	if err := m.etcd.Mark(); err != nil {
 		return err
 	}
-	changed := m.changed.next()
+	changed := m.changed.Next()
 	if err := m.writeFiles(); err != nil {
 		return err
 	}

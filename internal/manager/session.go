@@ -9,6 +9,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -53,10 +54,7 @@ func (s *session) deliver(order core.Order) {
 		return
 	}
 	s.outbox = append(s.outbox, order.Message)
-	select {
-	case s.queued <- struct{}{}:
-	default:
-	}
+	sleep.Wake(s.queued)
 }
 
 func (s *session) takeOutbox() []*agentv1.SessionResponse {

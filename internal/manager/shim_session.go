@@ -11,6 +11,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/version"
 )
 
@@ -145,10 +146,7 @@ func (s *shimSession) deliver(order core.Order) {
 		return
 	}
 	s.outbox = append(s.outbox, order.Shim)
-	select {
-	case s.queued <- struct{}{}:
-	default:
-	}
+	sleep.Wake(s.queued)
 }
 
 func (s *shimSession) write(welcome *heddlev1.ShimWelcome) error {

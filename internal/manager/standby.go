@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
@@ -18,31 +17,6 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/record"
 	"github.com/heddle-scheduler/heddle/internal/store"
 )
-
-// news wakes all who wait for the next change.
-type news struct {
-	mu   sync.Mutex
-	wake chan struct{}
-}
-
-// next must be called before looking at what may change.
-func (n *news) next() <-chan struct{} {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.wake == nil {
-		n.wake = make(chan struct{})
-	}
-	return n.wake
-}
-
-func (n *news) announce() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.wake != nil {
-		close(n.wake)
-		n.wake = nil
-	}
-}
 
 // roster is store.Roster, decoded. It does not change.
 type roster struct {
@@ -69,7 +43,7 @@ func (m *Manager) followRoster() error {
 			return err
 		}
 		m.roster.Store(&roster{r.Managers, cluster})
-		m.changed.announce()
+		m.changed.Signal()
 		if cluster != nil && slices.Index(r.Managers, m.address) > 0 {
 			if err := m.identify(cluster, ""); err != nil {
 				return err
@@ -125,7 +99,7 @@ func (m leaderService) AwaitLead(ctx context.Context, request *agentv1.AwaitLead
 		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("this needs the certificate of a node or a proxy"))
 	}
 	for {
-		changed := m.changed.next()
+		changed := m.changed.Next()
 		switch leads, managers := m.Leads(), m.peers(); {
 		case leads && (request.Known == nil || !slices.Equal(managers, request.Known.Managers)):
 			return &agentv1.AwaitLeadResponse{Managers: managers}, nil

@@ -14,6 +14,7 @@ import (
 
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // DirectProtocol is offered in a TLS hello to ask a standby to answer itself instead of passing the connection on.
@@ -194,10 +195,7 @@ func (f *Follower) await(ctx context.Context, address string, config *tls.Config
 			return
 		}
 		v.End(nil)
-		select {
-		case <-time.After(retry/2 + rand.N(retry/2)):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, retry/2+rand.N(retry/2))
 	}
 }
 

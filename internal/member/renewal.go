@@ -13,6 +13,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -72,9 +73,7 @@ func (m *Membership) KeepRenewed(ctx context.Context, managers ...string) {
 	share := 0.5 + rand.Float64()/10
 	var wait, retry time.Duration
 	for turn := 0; ; {
-		select {
-		case <-time.After(min(wait, longestSleep)):
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(wait, longestSleep)) {
 			return
 		}
 		from, until := auth.Lifespan(m.shown.Load().Leaf)

@@ -18,6 +18,7 @@ import (
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1/proxyv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -134,10 +135,7 @@ func (s *Server) Update(change func(*Node)) {
 	s.host.SetLevels(s.node.Queued(), s.node.Held())
 	for stream, news := range s.streams {
 		if stream.HasNews() || stream.Err() != nil {
-			select {
-			case news <- struct{}{}:
-			default:
-			}
+			sleep.Wake(news)
 		}
 	}
 }

@@ -3,5 +3,5 @@
 // other. A Server stands for one node of one attempt, and meets the other
 // nodes through Peers. Flux's RFC 13 describes the wire format.
 //
-// It imports only the public protocol.
+// It imports only the public protocol and sleep.
 package pmi

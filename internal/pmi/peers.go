@@ -14,6 +14,7 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -144,9 +145,7 @@ func persist[Request, Response any](ctx context.Context, call func(context.Conte
 		case refusedAt.IsZero():
 			refusedAt = time.Now()
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+		if !sleep.For(ctx, delay) {
 			return nil, ctx.Err()
 		}
 	}

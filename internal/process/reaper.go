@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // Ending is how a child ended.
@@ -139,9 +141,6 @@ func (r *Reaper) track(fork func() (int, error)) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case r.born <- struct{}{}:
-	default:
-	}
+	sleep.Wake(r.born)
 	return &Child{Pid: pid, By: Now(), Ended: ended}, nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/trace"
 )
 
@@ -81,7 +82,7 @@ func (p *Proxy) attempt(who auth.Attempt, until time.Time) *attempt {
 	if a == nil {
 		a = &attempt{who: who}
 		p.attempts[who] = a
-		wake(p.occupied)
+		sleep.Wake(p.occupied)
 	}
 	if until.After(a.until) {
 		a.until = until
@@ -153,7 +154,7 @@ func isGone(err error) bool {
 
 // keepSwept drops what no agent has said has ended. With nothing held, it sets no timer.
 func (p *Proxy) keepSwept() {
-	for await(p.life, p.occupied) && pause(p.life, p.settings.TokenLife) {
+	for sleep.Until(p.life, p.occupied) && sleep.For(p.life, p.settings.TokenLife) {
 		for _, a := range p.sweep(time.Now()) {
 			if _, err := p.renew(a); isGone(err) {
 				p.mu.Lock()
@@ -185,7 +186,7 @@ func (p *Proxy) sweep(now time.Time) (doubtful []*attempt) {
 		}
 	}
 	if len(p.attempts) > 0 {
-		wake(p.occupied)
+		sleep.Wake(p.occupied)
 	}
 	return doubtful
 }

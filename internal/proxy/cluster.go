@@ -19,6 +19,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1/proxyv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // quietTime is how long a node may be silent before it is pinged, and how long it then has to answer.
@@ -50,7 +51,7 @@ func (c *cluster) watchNodes(ctx context.Context) iter.Seq[*nodeList] {
 		changed := make(chan struct{}, 1)
 		c.join(changed)
 		defer c.leave(changed)
-		for await(ctx, changed) {
+		for sleep.Until(ctx, changed) {
 			c.mu.Lock()
 			list := c.list
 			c.mu.Unlock()
@@ -69,7 +70,7 @@ func (c *cluster) join(changed chan struct{}) {
 		ctx, c.endWatch = context.WithCancel(context.Background())
 		c.spawn(func() { c.keepWatching(ctx) })
 	}
-	wake(changed)
+	sleep.Wake(changed)
 }
 
 func (c *cluster) leave(changed chan struct{}) {
@@ -98,7 +99,7 @@ func (c *cluster) keepWatching(ctx context.Context) {
 		if err != nil && !inDoubt(relay(err)) {
 			wait = refusedRetry
 		}
-		if !pause(ctx, wait) {
+		if !sleep.For(ctx, wait) {
 			return
 		}
 	}
@@ -112,7 +113,7 @@ func (c *cluster) publish(ctx context.Context, list *nodeList) {
 	}
 	c.list = list
 	for changed := range c.watchers {
-		wake(changed)
+		sleep.Wake(changed)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	peerv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // maxSpreaders leaves room for a master, its standby and their successors.
@@ -55,7 +56,7 @@ func (f *federate) intercept(ctx context.Context, c *call) (proto.Message, error
 		s = f.spreaderFor(c, request.GetSession())
 	}
 	// A manager that has not been asked for a plan grants all at home.
-	if _, asks := c.request.(*heddlev1.SetAsksRequest); asks && s != nil && !await(ctx, s.planned) {
+	if _, asks := c.request.(*heddlev1.SetAsksRequest); asks && s != nil && !sleep.Until(ctx, s.planned) {
 		return nil, ctx.Err()
 	}
 	response, err := f.next.intercept(ctx, c)

@@ -19,6 +19,7 @@ import (
 	peerv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1/peerv1connect"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -68,20 +69,20 @@ func newDriver(ctx context.Context, s *spreader, cluster string, epoch int64) *d
 // aim gives the driver its part of a plan. The caller holds mu.
 func (d *driver) aim(asks []*heddlev1.Ask, orders []*peerv1.Order) {
 	d.asks, d.orders = asks, orders
-	wake(d.aimed)
-	wake(d.replanned)
+	sleep.Wake(d.aimed)
+	sleep.Wake(d.replanned)
 }
 
 // run returns once the job has given the stand-in up, or the session is over.
 func (d *driver) run() {
 	defer func() {
 		// The plan may be slow to show the end, and would start another driver at once.
-		pause(d.ctx, retryDelay)
+		sleep.For(d.ctx, retryDelay)
 		d.end()
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		delete(d.drivers, d.name)
-		wake(d.stirred)
+		sleep.Wake(d.stirred)
 	}()
 	for turn := 0; ; turn++ {
 		err := d.attach(turn)
@@ -91,7 +92,7 @@ func (d *driver) run() {
 			d.bar(d.name, "", why)
 			_, err = d.relay(d.ctx, &proxyv1.RelayRequest{Lost: fmt.Sprintf("its stand-in in cluster %s is lost: %s", d.name, why)})
 		}
-		if _, theirs := errors.AsType[peerError](err); !theirs && isGone(err) || !pause(d.ctx, retryDelay) {
+		if _, theirs := errors.AsType[peerError](err); !theirs && isGone(err) || !sleep.For(d.ctx, retryDelay) {
 			return
 		}
 	}
@@ -221,7 +222,7 @@ func (d *driver) relayNews(ctx context.Context, at *attachment, relayed int64) e
 			return err
 		}
 		// The manager stops short while the master is behind, and the plan changes when that reads on.
-		if relayed = response.Relayed; relayed < read.News[len(read.News)-1].Event.GetNumber() && !await(ctx, d.replanned) {
+		if relayed = response.Relayed; relayed < read.News[len(read.News)-1].Event.GetNumber() && !sleep.Until(ctx, d.replanned) {
 			return ctx.Err()
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proxy/splitter"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // barTime is how long a cluster that has refused an ask, or ended a stand-in, is left alone.
@@ -61,7 +62,7 @@ func (s *spreader) run(ctx context.Context) {
 		defer cancel()
 		s.keepPlanned(ctx)
 	})
-	for await(ctx, s.stirred) {
+	for sleep.Until(ctx, s.stirred) {
 		if shares := s.step(ctx, &work); len(shares) > 0 {
 			// The next plan shows whether they have arrived.
 			limited, stop := context.WithTimeout(ctx, member.AnswerTimeout)
@@ -84,9 +85,9 @@ func (s *spreader) keepPlanned(ctx context.Context) {
 		} else if err != nil {
 			// A standby is refused until it has taken over, and an older manager for good.
 			if request.KnownVersion = 0; connect.CodeOf(err) == connect.CodeUnimplemented {
-				pause(ctx, refusedRetry)
+				sleep.For(ctx, refusedRetry)
 			}
-			pause(ctx, retryDelay)
+			sleep.For(ctx, retryDelay)
 			continue
 		}
 		request.KnownVersion, request.Wait = plan.Version, durationpb.New(maxWait)
@@ -96,7 +97,7 @@ func (s *spreader) keepPlanned(ctx context.Context) {
 		s.mu.Lock()
 		s.plan = plan
 		s.mu.Unlock()
-		wake(s.stirred)
+		sleep.Wake(s.stirred)
 	}
 }
 
@@ -190,7 +191,7 @@ func (s *spreader) bar(cluster, alias, why string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.bars[barred{cluster, alias}] = bar{why, time.Now().Add(barTime)}
-	wake(s.stirred)
+	sleep.Wake(s.stirred)
 }
 
 func (s *spreader) attachmentIn(cluster string) *attachment {

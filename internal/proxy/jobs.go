@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // saveDelay is how long changes gather for one sync, and so how much a crash can lose.
@@ -57,7 +58,7 @@ func (p *Proxy) restore(stored *snapshot) {
 	}
 	for id, damage := range stored.damaged {
 		p.addJob(id, nil, damage).recorded = true
-		wake(p.occupied)
+		sleep.Wake(p.occupied)
 	}
 }
 
@@ -144,7 +145,7 @@ func (p *Proxy) fail(j *job, who auth.Attempt) {
 			ctx, cancel := context.WithTimeout(j.life, member.AnswerTimeout)
 			_, err := p.manager.FailJob(ctx, request)
 			cancel()
-			if err == nil || isGone(err) || !pause(j.life, retryDelay) {
+			if err == nil || isGone(err) || !sleep.For(j.life, retryDelay) {
 				return
 			}
 		}
@@ -175,13 +176,13 @@ func (p *Proxy) drop(j *job) {
 	p.metrics.jobs.Dec()
 	if j.recorded {
 		p.dropped[j.id] = true
-		wake(p.unsaved)
+		sleep.Wake(p.unsaved)
 	}
 }
 
 func (p *Proxy) touch(j *job) {
 	j.dirty.Store(true)
-	wake(p.unsaved)
+	sleep.Wake(p.unsaved)
 }
 
 // saveNow is touch for a change that must be on disk before anything shows it.
@@ -194,7 +195,7 @@ func (p *Proxy) saveNow(j *job) error {
 }
 
 func (p *Proxy) keepSaved() {
-	for failing := false; await(p.life, p.unsaved) && pause(p.life, saveDelay); {
+	for failing := false; sleep.Until(p.life, p.unsaved) && sleep.For(p.life, saveDelay); {
 		err := p.saveJobs()
 		if err != nil && !failing {
 			p.log.Warn("cannot save the proxy's state; it keeps trying", "error", err)
@@ -241,7 +242,7 @@ func (p *Proxy) saveJobs() (err error) {
 				p.touch(j)
 			} else {
 				p.dropped[id] = true
-				wake(p.unsaved)
+				sleep.Wake(p.unsaved)
 			}
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1/proxyv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/statedir"
 )
 
@@ -169,7 +170,7 @@ func join(ctx context.Context, m *member.Membership, log *slog.Logger) (*tls.Con
 		case turn == 0:
 			log.Warn("cannot join yet; the proxy keeps trying", "manager", visit.Address, "error", err)
 		}
-		if !pause(ctx, retryDelay) {
+		if !sleep.For(ctx, retryDelay) {
 			return nil, ctx.Err()
 		}
 	}

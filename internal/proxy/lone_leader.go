@@ -12,6 +12,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // olderManagerPause is how long to stay with a manager that is too old to name the others, before asking again.
@@ -38,7 +39,7 @@ func (p *Proxy) follow(m *member.Membership, identity *tls.Config) {
 		visit.End(nil)
 		renewing.Wait()
 		if !errors.Is(context.Cause(visit.Context), member.ErrNewLeader) {
-			pause(p.life, retryDelay)
+			sleep.For(p.life, retryDelay)
 		}
 	}
 }
@@ -53,7 +54,7 @@ func stay(visit *member.Visit, follower *member.Follower, identity *tls.Config) 
 	for request := (&agentv1.AwaitLeadRequest{}); ; {
 		answer, err := leader.AwaitLead(visit.Context, request)
 		if connect.CodeOf(err) == connect.CodeUnimplemented {
-			pause(visit.Context, olderManagerPause)
+			sleep.For(visit.Context, olderManagerPause)
 		}
 		if err != nil {
 			return

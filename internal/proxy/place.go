@@ -16,6 +16,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proxy/placer"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // place places one job's revocable asks on nodes, without the manager. Its book decides; it does the book's I/O.
@@ -40,8 +41,8 @@ type place struct {
 	// note is the throttle's, from a call that did not reach the manager.
 	note  string
 	alarm *time.Timer
-	// news is closed at the next change, and is made for the first who waits.
-	news      chan struct{}
+	// news tells of each change of the book.
+	news      sleep.Beacon
 	isTelling bool
 }
 
@@ -121,10 +122,7 @@ func (p *place) update(change func(*placer.Book)) {
 		p.alarm.Reset(time.Until(due))
 	}
 	p.streams.stir()
-	if p.news != nil {
-		close(p.news)
-		p.news = nil
-	}
+	p.news.Signal()
 	if p.book.Unsaved() {
 		p.changed()
 	}
@@ -137,7 +135,7 @@ func (p *place) update(change func(*placer.Book)) {
 		p.background(func(context.Context) { p.keepFetched(t) })
 	}
 	if t.hasGrant && p.book.KeptRank() == 0 {
-		wake(t.renew)
+		sleep.Wake(t.renew)
 	}
 	if !p.isTelling && p.hasUntold() {
 		p.isTelling = true
@@ -162,12 +160,9 @@ func (p *place) await(ctx context.Context, ready func(*placer.Book) bool) bool {
 			p.mu.Unlock()
 			return true
 		}
-		if p.news == nil {
-			p.news = make(chan struct{})
-		}
-		news := p.news
+		news := p.news.Next()
 		p.mu.Unlock()
-		if !await(ctx, news) {
+		if !sleep.Until(ctx, news) {
 			return false
 		}
 	}

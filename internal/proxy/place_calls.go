@@ -15,6 +15,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/jobspec"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proxy/placer"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -262,7 +263,7 @@ func (p *place) setAsks(ctx context.Context, t *term, c *call, request *heddlev1
 	var mayPlace bool
 	if p.look(func(b *placer.Book) { mayPlace = b.MayPlace(request.Asks) }); mayPlace {
 		patient, cancel := context.WithTimeout(ctx, grantPatience)
-		_ = await(patient, t.granted) && await(patient, t.listed)
+		_ = sleep.Until(patient, t.granted) && sleep.Until(patient, t.listed)
 		cancel()
 	}
 	for {

@@ -19,6 +19,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proxy/placer"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -49,7 +50,7 @@ func (p *place) keepGranted(t *term) {
 			p.during(t, func(b *placer.Book) { b.Refused() })
 			renewAfter = refusedRetry
 		}
-		if asked(); !pause(t.ctx, retryDelay) {
+		if asked(); !sleep.For(t.ctx, retryDelay) {
 			return
 		}
 		renew := t.renew
@@ -117,7 +118,7 @@ func (p *place) keepListed(t *term) {
 	for list := range p.cluster.watchNodes(t.ctx) {
 		// A manager that is back may have been restored, and nodes then honour only a new grant.
 		if list.live && !live {
-			wake(t.renew)
+			sleep.Wake(t.renew)
 		}
 		live = list.live
 		p.during(t, func(b *placer.Book) { b.List(list.nodes, list.live) })
@@ -127,7 +128,7 @@ func (p *place) keepListed(t *term) {
 
 // keepWatched learns of a hold, and of the session's end, however far behind the master is with its events.
 func (p *place) keepWatched(t *term) {
-	for delay := time.Duration(0); pause(t.ctx, delay); {
+	for delay := time.Duration(0); sleep.For(t.ctx, delay); {
 		err := p.watchSession(t)
 		if isGone(err) {
 			p.endSession(t)
@@ -162,7 +163,7 @@ func (p *place) keepFetched(t *term) {
 		p.look(func(b *placer.Book) { sent = b.Dealt() })
 		if err := p.fetch(t.ctx, t, maxWait); err != nil {
 			sent = -1
-			pause(t.ctx, retryDelay)
+			sleep.For(t.ctx, retryDelay)
 		}
 	}
 }
@@ -192,7 +193,7 @@ func (p *place) hasUntold() bool {
 
 // tellAll brings the manager up to date, through any outage.
 func (p *place) tellAll(ctx context.Context) {
-	for delay := tellDelay; pause(ctx, delay); {
+	for delay := tellDelay; sleep.For(ctx, delay); {
 		p.mu.Lock()
 		t := p.term
 		if p.isTelling = p.hasUntold(); !p.isTelling {

@@ -13,6 +13,7 @@ import (
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1/proxyv1connect"
 	"github.com/heddle-scheduler/heddle/internal/proxy/placer"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -44,7 +45,7 @@ func newStreams(p *place) *streams {
 func (s *streams) stir() {
 	for _, node := range s.book.TakeStirred() {
 		if stir := s.stirs[node]; stir != nil {
-			wake(stir)
+			sleep.Wake(stir)
 		} else if s.book.Needs(node) {
 			stir := make(chan struct{}, 1)
 			s.stirs[node] = stir
@@ -74,7 +75,7 @@ func (s *streams) keepOpen(node string, stir chan struct{}) {
 		}
 		var wait time.Duration
 		s.place.update(func(*placer.Book) { wait = s.book.Cut(time.Now(), node, err != nil) })
-		if !pause(s.ctx, wait) {
+		if !sleep.For(s.ctx, wait) {
 			return
 		}
 	}

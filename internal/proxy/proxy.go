@@ -187,28 +187,3 @@ func (p *Proxy) spawn(f func()) {
 		p.work.Go(f)
 	}
 }
-
-// pause waits, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// await waits for a wake, and reports whether ctx is still going.
-func await(ctx context.Context, c chan struct{}) bool {
-	select {
-	case <-c:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

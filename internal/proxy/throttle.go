@@ -19,6 +19,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -230,7 +231,7 @@ func (t *throttle) admit(ctx context.Context, c *call) error {
 	l.waiting = true
 	t.metrics.countThrottled("delayed")
 	t.mu.Unlock()
-	pause(ctx, wait)
+	sleep.For(ctx, wait)
 	t.mu.Lock()
 	l.waiting = false
 	return ctx.Err()
@@ -366,7 +367,7 @@ func (t *throttle) postpone(c *call) {
 	t.flushing = true
 	t.background(func(ctx context.Context) {
 		// The gap also leaves most of a low rate to the other calls.
-		for more := true; more && pause(ctx, max(progressGap, 2*time.Second/time.Duration(t.settings.Rate))); {
+		for more := true; more && sleep.For(ctx, max(progressGap, 2*time.Second/time.Duration(t.settings.Rate))); {
 			t.deliverProgress(ctx)
 			t.mu.Lock()
 			more = t.progress != nil
@@ -390,7 +391,7 @@ func (t *throttle) deliverProgress(ctx context.Context) {
 		wait = t.spend(time.Now(), proto.Size(c.request))
 	}
 	t.mu.Unlock()
-	if c == nil || !pause(ctx, wait) {
+	if c == nil || !sleep.For(ctx, wait) {
 		return
 	}
 	if _, err := t.forward(ctx, &call{procedure: c.procedure, caller: c.caller, request: c.request, header: http.Header{}}); err == nil || !inDoubt(err) {

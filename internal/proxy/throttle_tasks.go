@@ -13,6 +13,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // The limits on one kind of call of one attempt. Each rate has a burst of one second's.
@@ -65,7 +66,7 @@ func (t *taskThrottle) intercept(ctx context.Context, c *call) (proto.Message, e
 		defer t.mu.Unlock()
 		l.open--
 	}()
-	if wait > 0 && !pause(ctx, wait) {
+	if wait > 0 && !sleep.For(ctx, wait) {
 		return nil, ctx.Err()
 	}
 	return t.next.intercept(ctx, c)

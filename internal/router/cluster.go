@@ -14,6 +14,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/peer"
 	peerv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1/peerv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -71,7 +72,7 @@ func (r *Router) followPeer(c *cluster) {
 			return response, err
 		})
 		refused = connect.CodeOf(err) == connect.CodeUnauthenticated
-		pause(c.life, pollPace, nil)
+		sleep.For(c.life, pollPace)
 	}
 }
 

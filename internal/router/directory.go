@@ -24,6 +24,7 @@ import (
 	peerv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1"
 	routerv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/router/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/router/v1/routerv1connect"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/suggest"
 	"github.com/heddle-scheduler/heddle/internal/version"
 )
@@ -115,7 +116,7 @@ func (r *Router) followDirectory(own *cluster) {
 			}
 		}
 		close(*fetched)
-		pause(r.life, fetchGap, nil)
+		sleep.For(r.life, fetchGap)
 		pause(r.life, pollPace-fetchGap, r.nudge)
 	}
 }
@@ -137,10 +138,7 @@ func (r *Router) fetch(own *cluster, known []byte) (directory *routerv1.Director
 // refetch has the directory fetched soon, and returns a channel that is closed once that has been tried.
 func (r *Router) refetch() <-chan struct{} {
 	fetched := *r.nextFetch.Load()
-	select {
-	case r.nudge <- struct{}{}:
-	default:
-	}
+	sleep.Wake(r.nudge)
 	return fetched
 }
 

@@ -10,6 +10,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const readRetry = 200 * time.Millisecond
@@ -23,12 +25,8 @@ func (e *Etcd) read(ctx context.Context, conditions []clientv3.Cmp, gets ...clie
 		if err == nil {
 			return result, nil
 		}
-		if unavailable(err) {
-			select {
-			case <-time.After(readRetry):
-				continue
-			case <-ctx.Done():
-			}
+		if unavailable(err) && sleep.For(ctx, readRetry) {
+			continue
 		}
 		return nil, fmt.Errorf("reading from etcd: %w", err)
 	}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"iter"
 	"slices"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/heddle-scheduler/heddle/internal/record"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // Roster is what a manager needs to know while it does not lead.
@@ -55,10 +55,7 @@ func (e *Etcd) Rosters(ctx context.Context) iter.Seq[Roster] {
 				return
 			}
 			if err != nil || !e.awaitChange(ctx, roster.revision) {
-				select {
-				case <-time.After(readRetry):
-				case <-ctx.Done():
-				}
+				sleep.For(ctx, readRetry)
 			}
 		}
 	}

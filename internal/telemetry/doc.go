@@ -4,5 +4,5 @@
 // A daemon calls AddFlags and Flags.Start, and a command calls StartTracing. The only
 // global that it sets is the SDK's logger, and nothing but Close waits for a collector.
 //
-// Of Heddle's packages it imports only trace, suggest and version, so any program may link it.
+// Of Heddle's packages it imports only sleep, trace, suggest and version, so any program may link it.
 package telemetry

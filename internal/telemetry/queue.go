@@ -12,6 +12,7 @@ import (
 	oteltrace "go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 	"github.com/heddle-scheduler/heddle/internal/trace"
 )
 
@@ -74,10 +75,7 @@ func (q *queue) add(s *service, kind oteltrace.SpanKind, f *trace.Fact) {
 	}
 	q.items = append(q.items, item{*f, s, kind})
 	if len(q.items) == 1 || len(q.items) == q.settings.batchSize {
-		select {
-		case q.changed <- struct{}{}:
-		default:
-		}
+		sleep.Wake(q.changed)
 	}
 }
 
@@ -120,10 +118,8 @@ func (q *queue) run(ctx context.Context) {
 				due, pause = due-gone, firstPause
 				continue
 			}
-			select {
-			case <-time.After(max(pause/2+rand.N(pause), min(asked, longestAsked))):
+			if sleep.For(ctx, max(pause/2+rand.N(pause), min(asked, longestAsked))) {
 				pause = min(2*pause, longestPause)
-			case <-ctx.Done():
 			}
 		}
 	}

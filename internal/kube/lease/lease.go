@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/heddle-scheduler/heddle/internal/kube/kubeapi"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // Lease is one candidate's view of an election. Call Acquire, Keep and Release one after another.
@@ -88,14 +89,7 @@ func (l *Lease) Release(ctx context.Context) error {
 
 func (l *Lease) term() time.Duration { return l.Duration * 2 / 3 }
 
-func (l *Lease) pause(ctx context.Context) bool {
-	select {
-	case <-time.After(l.Duration / 15):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func (l *Lease) pause(ctx context.Context) bool { return sleep.For(ctx, l.Duration/15) }
 
 func (l *Lease) read(ctx context.Context) (*coordinationv1.Lease, error) {
 	lease := &coordinationv1.Lease{}
