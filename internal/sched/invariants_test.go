@@ -2,6 +2,7 @@ package sched_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -112,90 +113,100 @@ func (w *world) checkReasons() {
 	w.ok(w.Recount())
 }
 
+func (w *world) jobEvents() map[string]func(*rapid.T) {
+	job := func(t *rapid.T, do func(*testJob)) {
+		if len(w.jobs) > 0 {
+			do(w.jobs[rapid.IntRange(0, len(w.jobs)-1).Draw(t, "job")])
+		}
+	}
+	submit := func(t *rapid.T) { w.drawJob(t, time.Minute, 10*time.Minute) }
+	return map[string]func(*rapid.T){
+		"submit": submit, "submit more": submit, "submit yet more": submit,
+		"cancel": func(t *rapid.T) { job(t, w.cancel) },
+		"exit": func(t *rapid.T) {
+			job(t, func(j *testJob) {
+				if len(j.tasks) > 0 {
+					w.end(j, j.tasks[0])
+				}
+			})
+		},
+		"update": func(t *rapid.T) {
+			job(t, func(j *testJob) {
+				if limit := pick(t, "limit", 0, time.Hour); !j.done() {
+					w.Amend(j.ask.App, pick(t, "priority", 0, 3), []*sched.Ask{j.ask}, limit)
+					for _, task := range j.tasks {
+						w.SetLimit(task.Allocation, limit)
+					}
+				}
+			})
+		},
+		"spare": func(t *rapid.T) {
+			job(t, func(j *testJob) {
+				for _, task := range j.tasks {
+					if task.Class == sched.Guaranteed && !task.App.Promote {
+						w.Protect(task.Allocation, true)
+						task.evicted = false
+					}
+				}
+			})
+		},
+		"demote": func(t *rapid.T) {
+			job(t, func(j *testJob) {
+				promote := rapid.Bool().Draw(t, "and promote")
+				for _, task := range j.tasks {
+					if j.preempted == 0 {
+						w.Protect(task.Allocation, false)
+						w.SetClass(w.now, task.Allocation, sched.Revocable, promote)
+					}
+				}
+			})
+		},
+		"ask what if": func(t *rapid.T) {
+			for i := range rapid.IntRange(1, 20).Draw(t, "selectors") {
+				ask := sched.AskSpec{Parts: []sched.Part{{Size: resource.Vector{CPU: 1000}, Count: 1}}, Require: map[string]string{"rack": fmt.Sprint("r", i)}}
+				w.WhyIf(w.now, sched.AppSpec{User: "ada", Queue: "b"}, ask)
+			}
+		},
+	}
+}
+
+func (w *world) clusterEvents() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"decide": func(t *rapid.T) { w.decide(rapid.IntRange(1, 3).Draw(t, "budget")) },
+		"wait": func(t *rapid.T) {
+			w.advance(pick(t, "for", 0, 5*time.Second, time.Minute))
+			w.Pause("", false)
+			w.advance(0)
+			w.checkReasons()
+		},
+		"open or close": func(t *rapid.T) { w.SetOpen(pick(t, "node", w.nodes...), rapid.Bool().Draw(t, "open")) },
+		"pause":         func(t *rapid.T) { w.Pause("", pick(t, "paused", false, false, true)) },
+		"lend": func(t *rapid.T) {
+			offer := resource.Vector{CPU: pick[int64](t, "cpu", 0, 1500, 6000), Mem: pick[int64](t, "mem", 0, 4)}
+			w.Lend(pick(t, "node", w.nodes...), offer, pick(t, "pressed", false, false, true))
+		},
+		"join": func(t *rapid.T) { w.addNode(drawNode(t)) },
+		"relabel": func(t *rapid.T) {
+			n := pick(t, "node", w.nodes...)
+			spec := n.NodeSpec
+			spec.Labels, spec.Capacity.CPU = map[string]string{"rack": pick(t, "rack", "r1", "r3")}, 8000
+			w.UpdateNode(n, spec)
+		},
+		"remove": func(t *rapid.T) {
+			if n := pick(t, "node", w.nodes...); len(w.nodes) > 1 && len(slices.Collect(n.Allocations())) == 0 {
+				w.RemoveNode(n)
+				w.nodes = slices.DeleteFunc(w.nodes, func(other *sched.Node) bool { return other == n })
+			}
+		},
+		"configure": func(t *rapid.T) { w.Configure(drawConfig(t, true)) },
+	}
+}
+
 func TestInvariantsUnderEveryOrderOfEvents(t *testing.T) {
 	seeded.Check(t, 300, func(t *rapid.T) {
 		w := drawWorld(t)
-		job := func(t *rapid.T, do func(*testJob)) {
-			if len(w.jobs) > 0 {
-				do(w.jobs[rapid.IntRange(0, len(w.jobs)-1).Draw(t, "job")])
-			}
-		}
-		submit := func(t *rapid.T) { w.drawJob(t, time.Minute, 10*time.Minute) }
-		actions := map[string]func(*rapid.T){
-			"submit": submit, "submit more": submit, "submit yet more": submit,
-			"decide": func(t *rapid.T) { w.decide(rapid.IntRange(1, 3).Draw(t, "budget")) },
-			"wait": func(t *rapid.T) {
-				w.advance(pick(t, "for", 0, 5*time.Second, time.Minute))
-				w.Pause("", false)
-				w.advance(0)
-				w.checkReasons()
-			},
-			"cancel": func(t *rapid.T) { job(t, w.cancel) },
-			"exit": func(t *rapid.T) {
-				job(t, func(j *testJob) {
-					if len(j.tasks) > 0 {
-						w.end(j, j.tasks[0])
-					}
-				})
-			},
-			"update": func(t *rapid.T) {
-				job(t, func(j *testJob) {
-					if limit := pick(t, "limit", 0, time.Hour); !j.done() {
-						w.Amend(j.ask.App, pick(t, "priority", 0, 3), []*sched.Ask{j.ask}, limit)
-						for _, task := range j.tasks {
-							w.SetLimit(task.Allocation, limit)
-						}
-					}
-				})
-			},
-			"open or close": func(t *rapid.T) { w.SetOpen(pick(t, "node", w.nodes...), rapid.Bool().Draw(t, "open")) },
-			"pause":         func(t *rapid.T) { w.Pause("", pick(t, "paused", false, false, true)) },
-			"spare": func(t *rapid.T) {
-				job(t, func(j *testJob) {
-					for _, task := range j.tasks {
-						if task.Class == sched.Guaranteed && !task.App.Promote {
-							w.Protect(task.Allocation, true)
-							task.evicted = false
-						}
-					}
-				})
-			},
-			"lend": func(t *rapid.T) {
-				offer := resource.Vector{CPU: pick[int64](t, "cpu", 0, 1500, 6000), Mem: pick[int64](t, "mem", 0, 4)}
-				w.Lend(pick(t, "node", w.nodes...), offer, pick(t, "pressed", false, false, true))
-			},
-			"demote": func(t *rapid.T) {
-				job(t, func(j *testJob) {
-					promote := rapid.Bool().Draw(t, "and promote")
-					for _, task := range j.tasks {
-						if j.preempted == 0 {
-							w.Protect(task.Allocation, false)
-							w.SetClass(w.now, task.Allocation, sched.Revocable, promote)
-						}
-					}
-				})
-			},
-			"join": func(t *rapid.T) { w.addNode(drawNode(t)) },
-			"relabel": func(t *rapid.T) {
-				n := pick(t, "node", w.nodes...)
-				spec := n.NodeSpec
-				spec.Labels, spec.Capacity.CPU = map[string]string{"rack": pick(t, "rack", "r1", "r3")}, 8000
-				w.UpdateNode(n, spec)
-			},
-			"remove": func(t *rapid.T) {
-				if n := pick(t, "node", w.nodes...); len(w.nodes) > 1 && len(slices.Collect(n.Allocations())) == 0 {
-					w.RemoveNode(n)
-					w.nodes = slices.DeleteFunc(w.nodes, func(other *sched.Node) bool { return other == n })
-				}
-			},
-			"ask what if": func(t *rapid.T) {
-				for i := range rapid.IntRange(1, 20).Draw(t, "selectors") {
-					ask := sched.AskSpec{Parts: []sched.Part{{Size: resource.Vector{CPU: 1000}, Count: 1}}, Require: map[string]string{"rack": fmt.Sprint("r", i)}}
-					w.WhyIf(w.now, sched.AppSpec{User: "ada", Queue: "b"}, ask)
-				}
-			},
-			"configure": func(t *rapid.T) { w.Configure(drawConfig(t, true)) },
-		}
+		actions := w.jobEvents()
+		maps.Copy(actions, w.clusterEvents())
 		for range 3 {
 			t.Repeat(actions)
 		}
