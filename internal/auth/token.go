@@ -3,6 +3,7 @@ package auth
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"strings"
 )
 
 // NewToken makes a user's bearer token.
@@ -12,4 +13,12 @@ func NewToken() string { return "heddle-user-" + rand.Text() }
 func DigestOf(token string) []byte {
 	digest := sha256.Sum256([]byte(token))
 	return digest[:]
+}
+
+// BearerToken returns the token in the value of an Authorization header, or "" if that has none.
+func BearerToken(header string) string {
+	if scheme, token, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
 }

@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
+	"github.com/heddle-scheduler/heddle/internal/auth"
 	"github.com/heddle-scheduler/heddle/internal/strictjson"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 )
@@ -66,11 +66,11 @@ func (p *Proxy) bearersOnly(handler http.Handler, refusals *connect.ErrorWriter)
 }
 
 func (p *Proxy) authenticate(header string) (bearer, error) {
-	scheme, token, _ := strings.Cut(header, " ")
-	if !strings.EqualFold(scheme, "Bearer") || token == "" {
+	token := auth.BearerToken(header)
+	if token == "" {
 		return bearer{}, errors.New(`the call has no token; send "Authorization: Bearer" with the content of $HEDDLE_TOKEN_FILE`)
 	}
-	return p.keys.check(strings.TrimSpace(token), time.Now())
+	return p.keys.check(token, time.Now())
 }
 
 func (p *Proxy) handle(ctx context.Context, procedure string, request proto.Message) (proto.Message, error) {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -123,8 +122,8 @@ func (r *Router) usersOnly(handler http.Handler, refusals *connect.ErrorWriter) 
 
 // authenticate looks for an unknown token in a fresh directory, so that a new one works at once.
 func (r *Router) authenticate(request *http.Request) (*caller, error) {
-	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); token == "" || !strings.EqualFold(scheme, "Bearer") {
+	token := auth.BearerToken(request.Header.Get("Authorization"))
+	if token == "" {
 		return nil, errBadToken()
 	}
 	v, digest := r.view.Load(), string(auth.DigestOf(token))
