@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -84,7 +85,7 @@ func FuzzSettings(f *testing.F) {
 				t.Errorf("as %s it cannot be sent: %v", key, err)
 			}
 			// A flag may repeat what a file has said.
-			if Set(twice, key, text) != nil || Set(twice, key, text) != nil || !proto.Equal(once, twice) {
+			if errors.Join(Set(twice, key, text), Set(twice, key, text)) != nil || !proto.Equal(once, twice) {
 				t.Errorf("as %s it gives %.200v, and the second time %.200v", key, once, twice)
 			}
 		}
