@@ -46,6 +46,9 @@ type Client struct {
 	epoch atomic.Int64
 }
 
+// extensible lets a struct gain fields of any type: no program can compare one that has it, or fill it in without names.
+type extensible [0]func()
+
 // Option changes how a client behaves.
 type Option func(*Client)
 

@@ -48,6 +48,8 @@ func (c *Coordinator) Close() { c.via.close() }
 
 // Barrier describes a meeting of tasks. Its name can be used again, for one round after another.
 type Barrier struct {
+	_ extensible
+
 	Name string
 	// Parties is how many tasks must come. By default it is all of a gang's.
 	Parties int32

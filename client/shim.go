@@ -24,6 +24,9 @@ const (
 
 // ShimOptions is what a shim says of itself.
 type ShimOptions struct {
+	_ extensible
+
+	// Program and Version are for people.
 	Program, Version string
 	// Preempts says that it stops what a preemption names. Otherwise its allocations are never victims.
 	Preempts bool

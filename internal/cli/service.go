@@ -12,6 +12,7 @@ import (
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/table"
 	"github.com/heddle-scheduler/heddle/internal/format"
+	"github.com/heddle-scheduler/heddle/internal/jobspec"
 )
 
 func describeVersion(t *table.Table, job *heddlev1.Job, standby *heddlev1.Attempt) {
@@ -55,7 +56,7 @@ func formatReadiness(r *heddlev1.Readiness) string {
 	case r.Port != "":
 		check = "a connection to port " + r.Port
 	default:
-		return "after " + format.Duration(cmp.Or(r.After, durationpb.New(heddlev1.DefaultReadyAfter)))
+		return "after " + format.Duration(durationpb.New(jobspec.After(r)))
 	}
 	return fmt.Sprintf("%s, every %s", check, format.Duration(r.Interval))
 }

@@ -22,6 +22,7 @@ const (
 	leastInterval   = 10 * time.Millisecond
 	defaultInterval = time.Second
 	defaultTimeout  = 2 * time.Second
+	defaultAfter    = 3 * time.Second
 	settleIntervals = 5
 )
 
@@ -99,7 +100,7 @@ func After(r *heddlev1.Readiness) time.Duration {
 	case HasCheck(r):
 		return settleIntervals * r.Interval.AsDuration()
 	}
-	return heddlev1.DefaultReadyAfter
+	return defaultAfter
 }
 
 // ForNode returns a readiness with all of its times filled in. It accepts nil.

@@ -26,11 +26,13 @@ const (
 // Job is a job's state. Every user can see it; its specification and logs are private.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	Kind  string                 `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
-	User  string                 `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	Queue string                 `protobuf:"bytes,5,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Opaque, and never used again.
+	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// As in JobSpec. The set may grow.
+	Kind  string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	User  string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	Queue string `protobuf:"bytes,5,opt,name=queue,proto3" json:"queue,omitempty"`
 	// "pending", "running", "succeeded", "failed" or "cancelled".
 	State string `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
 	// Why the job waits, is stopping, or did not succeed. The set of codes may grow.
@@ -46,9 +48,10 @@ type Job struct {
 	ExitCode *wrapperspb.Int32Value `protobuf:"bytes,13,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Priority int32                  `protobuf:"varint,14,opt,name=priority,proto3" json:"priority,omitempty"`
 	// The number of the specification in force, from 1.
-	Revision    int32 `protobuf:"varint,15,opt,name=revision,proto3" json:"revision,omitempty"`
-	Held        bool  `protobuf:"varint,16,opt,name=held,proto3" json:"held,omitempty"`
-	Preemptible bool  `protobuf:"varint,17,opt,name=preemptible,proto3" json:"preemptible,omitempty"`
+	Revision int32 `protobuf:"varint,15,opt,name=revision,proto3" json:"revision,omitempty"`
+	// It starts no more tasks until ReleaseJob.
+	Held        bool `protobuf:"varint,16,opt,name=held,proto3" json:"held,omitempty"`
+	Preemptible bool `protobuf:"varint,17,opt,name=preemptible,proto3" json:"preemptible,omitempty"`
 	// Set for a job of kind "master".
 	Master *MasterStatus `protobuf:"bytes,18,opt,name=master,proto3" json:"master,omitempty"`
 	// For a service or a master: the version that it runs, or is on its way to, from "1".
@@ -849,7 +852,8 @@ type Task struct {
 	Rank  int32                  `protobuf:"varint,1,opt,name=rank,proto3" json:"rank,omitempty"`
 	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// "pending", "running", "succeeded", "failed" or "cancelled".
-	State     string             `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	// In the units of Group.resources.
 	Resources map[string]float64 `protobuf:"bytes,4,rep,name=resources,proto3" json:"resources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	Node      string             `protobuf:"bytes,5,opt,name=node,proto3" json:"node,omitempty"`
 	// From 1; 0 before the first.
@@ -1051,8 +1055,9 @@ type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rank  int32                  `protobuf:"varint,1,opt,name=rank,proto3" json:"rank,omitempty"`
 	// From 1.
-	Attempt    int32                  `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Node       string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	Attempt int32  `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Node    string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// The numbers of its devices on the node.
 	Gpus       []int32                `protobuf:"varint,4,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
 	StartedAt  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
@@ -1075,7 +1080,8 @@ type Attempt struct {
 	// It runs, is neither a standby nor being stopped, and has passed any readiness check.
 	Ready bool `protobuf:"varint,15,opt,name=ready,proto3" json:"ready,omitempty"`
 	// It is a master that was started for a handoff, and has not had control.
-	Standby       bool             `protobuf:"varint,16,opt,name=standby,proto3" json:"standby,omitempty"`
+	Standby bool `protobuf:"varint,16,opt,name=standby,proto3" json:"standby,omitempty"`
+	// The number of each of its named ports.
 	Ports         map[string]int32 `protobuf:"bytes,17,rep,name=ports,proto3" json:"ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1305,7 +1311,8 @@ var File_heddle_v1_job_proto protoreflect.FileDescriptor
 
 const file_heddle_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x13heddle/v1/job.proto\x12\theddle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1egoogle/protobuf/wrappers.proto\"\xc5\t\n" +
+	"\x13heddle/v1/job.proto\x12\theddle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1egoogle/protobuf/wrappers.proto\"\x82\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1347,7 +1354,7 @@ const file_heddle_v1_job_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a7\n" +
 	"\tUsedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xd1\x02\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01R\x06eventsR\x04specR\astandbyR\btimelineR\x10timeline_sampledR\btrace_id\"\xd1\x02\n" +
 	"\aRollout\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12!\n" +
 	"\ffrom_version\x18\x02 \x01(\tR\vfromVersion\x12\x1d\n" +

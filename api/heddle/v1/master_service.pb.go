@@ -662,6 +662,7 @@ func (*MasterEvent_TookOver) isMasterEvent_Event() {}
 
 func (*MasterEvent_AllocationChanged) isMasterEvent_Event() {}
 
+// TookOver tells a standby that it has control.
 type TookOver struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the old master has left them.
@@ -707,6 +708,7 @@ func (x *TookOver) GetAsks() []*Ask {
 	return nil
 }
 
+// Granted is allocations that the job now holds.
 type Granted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Allocations   []*Allocation          `protobuf:"bytes,1,rep,name=allocations,proto3" json:"allocations,omitempty"`
@@ -751,6 +753,7 @@ func (x *Granted) GetAllocations() []*Allocation {
 	return nil
 }
 
+// AllocationEnded is an allocation that the job holds no more.
 type AllocationEnded struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`

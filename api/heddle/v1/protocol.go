@@ -1,7 +1,5 @@
 package heddlev1
 
-import "time"
-
 // ServerName is a name in every manager's certificate. A client verifies it
 // against the cluster's own authority, so any address that leads to the manager works.
 const ServerName = "manager.heddle.internal"
@@ -37,10 +35,7 @@ const MaxConnectionBytes = 256 << 10
 // RestartCodeVariable has the code with which a master, or a service's task, exits to be started again in the same allocation.
 const RestartCodeVariable = "HEDDLE_RESTART_CODE"
 
-// DefaultReadyAfter is how long a task with no readiness check runs before it is ready.
-const DefaultReadyAfter = 3 * time.Second
-
-// ShimProtocol is the newest version of the shims' protocol.
+// ShimProtocol is the newest version of the shims' protocol. A later release may raise it.
 const ShimProtocol = 1
 
 // MaxShimChanges is the most changes that one ScheduleRequest may carry.

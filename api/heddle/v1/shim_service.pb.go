@@ -631,6 +631,7 @@ func (x *ScheduleRequest) GetAcknowledged() int64 {
 	return 0
 }
 
+// Greeting is what a shim says of itself.
 type Greeting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest version of this protocol that the shim speaks. So far there is only 1.
@@ -941,6 +942,7 @@ func (*ShimChange_Spare) isShimChange_Change() {}
 
 func (*ShimChange_Explain) isShimChange_Change() {}
 
+// ShimNode is a node that only this shim's asks are placed on.
 type ShimNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1305,6 +1307,7 @@ func (x *ShimPart) GetCount() int32 {
 	return 0
 }
 
+// ShimAllocation is resources that an application holds on one of the shim's nodes.
 type ShimAllocation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The manager's own have a '#' and are never used again. A shim may choose others for what it replays.
@@ -1463,6 +1466,7 @@ func (x *ScheduleResponse) GetEvents() []*ShimEvent {
 	return nil
 }
 
+// ShimWelcome answers a greeting.
 type ShimWelcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The version that this session speaks.
@@ -1824,6 +1828,7 @@ func (x *ShimPreemption) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+// ShimReason says why an ask waits.
 type ShimReason struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ask   string                 `protobuf:"bytes,1,opt,name=ask,proto3" json:"ask,omitempty"`
@@ -1885,6 +1890,7 @@ func (x *ShimReason) GetMessage() string {
 	return ""
 }
 
+// ShimRefusal says why a change was wrong.
 type ShimRefusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "node", "application", "ask" or "allocation".
@@ -1946,6 +1952,7 @@ func (x *ShimRefusal) GetMessage() string {
 	return ""
 }
 
+// ShimSynced says that the replay has been applied.
 type ShimSynced struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
