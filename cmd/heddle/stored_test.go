@@ -160,7 +160,8 @@ func (s *stored) unpack(archive string) {
 				n, _ := io.ReadFull(entries, block)
 				if n == 0 {
 					break
-				} else if bytes.Count(block[:n], []byte{0}) < n {
+				}
+				if bytes.Count(block[:n], []byte{0}) < n {
 					must(out.Write(block[:n]))
 				} else {
 					must(out.Seek(int64(n), io.SeekCurrent))
