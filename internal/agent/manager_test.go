@@ -19,6 +19,7 @@ import (
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/internal/auth"
+	"github.com/heddle-scheduler/heddle/internal/duplex"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1/proxyv1connect"
@@ -75,11 +76,12 @@ func newFakeManager(t testing.TB) *fakeManager {
 	handler.Handle(heddlev1connect.NewMasterServiceHandler(fakeMasters{}))
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, key, _ := auth.PeerNode(r.TLS)
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), peerKey{}, key)))
+		duplex.Handler(agentv1connect.AgentServiceSessionProcedure, handler).ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), peerKey{}, key)))
 	}))
 	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	server.TLS, err = m.authority.ServerTLS([]string{"127.0.0.1"}, time.Now())
 	check(t, err)
+	server.TLS.NextProtos = []string{"h2", "http/1.1"}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	m.address = server.Listener.Addr().String()

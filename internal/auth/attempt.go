@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -23,6 +25,9 @@ type Attempt struct {
 	Node        string `json:"node"`
 }
 
+// attemptHeader is {"alg":"HS256","typ":"JWT"}, as a token begins.
+const attemptHeader = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9."
+
 type attemptClaims struct {
 	Attempt
 	jwt.RegisteredClaims
@@ -30,7 +35,17 @@ type attemptClaims struct {
 
 // SignAttempt makes a task's token. The manager and each proxy have keys of their own, so none accepts another's tokens.
 func SignAttempt(key []byte, a Attempt, expires time.Time) (string, error) {
-	return jwt.NewWithClaims(jwt.SigningMethodHS256, attemptClaims{a, jwt.RegisteredClaims{ExpiresAt: jwt.NewNumericDate(expires)}}).SignedString(key)
+	// Every launch signs one, and jwt.Token would take twice as long, over a header that never changes and a whole number.
+	claims, err := json.Marshal(struct {
+		Attempt
+		Expires int64 `json:"exp"`
+	}{a, expires.Unix()})
+	if err != nil {
+		return "", err
+	}
+	token := base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 256), attemptHeader...), claims)
+	signature, err := jwt.SigningMethodHS256.Sign(string(token), key)
+	return string(base64.RawURLEncoding.AppendEncode(append(token, '.'), signature)), err
 }
 
 // CheckAttempt returns who holds a token that SignAttempt made with key.

@@ -72,6 +72,9 @@ func Check(spec *heddlev1.JobSpec) (*Plan, error) {
 
 // Variables returns KEY=VALUE for each entry, by key.
 func Variables(env map[string]string) []string {
+	if len(env) == 0 {
+		return nil
+	}
 	variables := make([]string, 0, len(env))
 	for _, key := range slices.Sorted(maps.Keys(env)) {
 		variables = append(variables, key+"="+env[key])
@@ -115,7 +118,7 @@ func checkKind(spec *heddlev1.JobSpec) error {
 }
 
 func checkGroups(spec *heddlev1.JobSpec) error {
-	names := map[string]bool{}
+	names := make(map[string]bool, len(spec.Groups))
 	for i, g := range spec.Groups {
 		if g.Name == "" && len(spec.Groups) > 1 {
 			return fmt.Errorf("group %d needs a name, as the job has several", i+1)
@@ -147,8 +150,8 @@ func checkCommand(g *heddlev1.Group) error {
 		return errors.New("the command names no program")
 	}
 	for i, arg := range command {
-		if err := checkText(fmt.Sprintf("argument %d of the command", i), string(arg), maxString); err != nil {
-			return err
+		if err := judgeText(string(arg), maxString); err != nil {
+			return fmt.Errorf("argument %d of the command %w", i, err)
 		}
 	}
 	return nil
@@ -296,23 +299,34 @@ func checkRest(spec *heddlev1.JobSpec) error {
 }
 
 func checkEnv(env map[string]string) error {
+	if len(env) == 0 {
+		return nil
+	}
 	for _, key := range slices.Sorted(maps.Keys(env)) {
 		if key == "" || strings.Contains(key, "=") {
 			return fmt.Errorf("a variable's name cannot be empty or hold '=', as %.40q does", key)
 		}
-		if err := checkText(fmt.Sprintf("the variable %.40q", key), key+"="+env[key], maxString); err != nil {
-			return err
+		if err := judgeText(key+"="+env[key], maxString); err != nil {
+			return fmt.Errorf("the variable %.40q %w", key, err)
 		}
 	}
 	return nil
 }
 
 func checkText(what, text string, limit int) error {
+	if err := judgeText(text, limit); err != nil {
+		return fmt.Errorf("%s %w", what, err)
+	}
+	return nil
+}
+
+// judgeText's error lacks its subject, which the caller need only spell out then.
+func judgeText(text string, limit int) error {
 	if len(text) > limit {
-		return fmt.Errorf("%s has %d bytes, and the limit is %d", what, len(text), limit)
+		return fmt.Errorf("has %d bytes, and the limit is %d", len(text), limit)
 	}
 	if strings.ContainsRune(text, 0) {
-		return fmt.Errorf("%s has a NUL byte, which no program can be given", what)
+		return errors.New("has a NUL byte, which no program can be given")
 	}
 	return nil
 }

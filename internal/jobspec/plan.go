@@ -50,6 +50,7 @@ func readArray(spec *heddlev1.JobSpec, parse func(string) (job.Ranks, int, error
 func newPlan(spec *heddlev1.JobSpec, env []string, array array) (*Plan, error) {
 	p := &Plan{Spec: spec, Env: env, Life: job.Spec{Kind: job.Kind(spec.Kind), Retries: int(spec.Retries), NoRequeue: spec.NoRequeue, External: spec.External}}
 	p.Life.RetryWindow = spec.RetryWindow.AsDuration()
+	p.Parts, p.Life.Groups = make([]sched.Part, 0, len(spec.Groups)), make([]int, 0, len(spec.Groups))
 	total := 0
 	for _, g := range spec.Groups {
 		size, err := resource.FromMap(g.Resources)

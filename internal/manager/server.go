@@ -14,6 +14,7 @@ import (
 
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
 	"github.com/heddle-scheduler/heddle/internal/auth"
+	"github.com/heddle-scheduler/heddle/internal/duplex"
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/peer/v1/peerv1connect"
@@ -87,7 +88,8 @@ func (m *Manager) newServer() *http.Server {
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, limited))
 	mux.Handle(grpcreflect.NewHandlerV1Alpha(reflector, limited))
 	return &http.Server{
-		Handler: withCaller(m.leaderOnly(mux)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
+		Handler:           duplex.Handler(agentv1connect.AgentServiceSessionProcedure, withCaller(m.leaderOnly(mux))),
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: maxStreams, SendPingTimeout: time.Minute},
 		ErrorLog: slog.NewLogLogger(m.log.Handler(), slog.LevelDebug),
 	}

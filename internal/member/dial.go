@@ -25,22 +25,22 @@ const (
 const LineURL = "https://line.heddle.internal"
 
 func newTransport(config *tls.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) *http.Transport {
-	transport := &http.Transport{
+	return &http.Transport{
 		Protocols: &http.Protocols{}, TLSClientConfig: config.Clone(), TLSHandshakeTimeout: AnswerTimeout, DisableCompression: true, DialContext: dial,
 	}
-	transport.Protocols.SetHTTP2(true)
-	return transport
 }
 
-// NewClient returns a client whose connections end with ctx.
+// NewClient returns a client whose connections end with ctx. It speaks HTTP/1.1, which is cheaper for one call at a time.
 func NewClient(ctx context.Context, config *tls.Config) *http.Client {
-	return &http.Client{Transport: newTransport(config, func(_ context.Context, network, address string) (net.Conn, error) {
+	transport := newTransport(config, func(_ context.Context, network, address string) (net.Conn, error) {
 		conn, err := (&net.Dialer{Timeout: DialTimeout}).DialContext(ctx, network, address)
 		if err == nil {
 			context.AfterFunc(ctx, func() { conn.Close() })
 		}
 		return conn, err
-	})}
+	})
+	transport.Protocols.SetHTTP1(true)
+	return &http.Client{Transport: transport}
 }
 
 // Line carries calls over one HTTP/2 connection, which it makes at need. Until Aim, they fail.
@@ -76,6 +76,7 @@ func (l *Line) Aim(config *tls.Config, addresses ...string) {
 		}
 		return nil, err
 	})
+	a.transport.Protocols.SetHTTP2(true)
 	a.transport.IdleConnTimeout, a.transport.HTTP2 = idleTime, &http.HTTP2Config{SendPingTimeout: quietTime, PingTimeout: quietTime}
 	if l.aim.Store(a); old == nil {
 		return

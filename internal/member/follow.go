@@ -176,7 +176,7 @@ func (f *Follower) watch(managers []string) {
 			continue
 		}
 		config := f.config.Clone()
-		config.NextProtos = []string{"h2", DirectProtocol}
+		config.NextProtos = []string{"http/1.1", DirectProtocol}
 		ctx, stop := context.WithCancel(f.ctx)
 		f.watches[address] = stop
 		go func() {

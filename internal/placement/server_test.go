@@ -62,7 +62,10 @@ func TestOnlyTheManagersGrantForThisProxyIsHonoured(t *testing.T) {
 	}
 	wish := func(caller *tls.Config, grants ...*proxyv1.SignedGrant) (*proxyv1.PlaceResponse, error) {
 		config := &tls.Config{Certificates: caller.Certificates, InsecureSkipVerify: true}
-		stream, err := proxyv1connect.NewPlacementServiceClient(member.NewClient(t.Context(), config), "https://"+listener.Addr().String()).Place(t.Context())
+		var line member.Line
+		line.Aim(config, listener.Addr().String())
+		defer line.Close()
+		stream, err := proxyv1connect.NewPlacementServiceClient(&line, member.LineURL).Place(t.Context())
 		if err != nil {
 			return nil, err
 		}

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"sync"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1/agentv1connect"
 	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
-
-// olderManagerPause is how long to stay with a manager that is too old to name the others, before asking again.
-const olderManagerPause = time.Minute
 
 // follow keeps a lone proxy's line on the leader, and its certificate and its list of managers current, until it closes.
 func (p *Proxy) follow(m *member.Membership, identity *tls.Config) {
@@ -53,9 +49,6 @@ func stay(visit *member.Visit, follower *member.Follower, identity *tls.Config) 
 	leader := agentv1connect.NewLeaderServiceClient(client, "https://"+visit.Address, connect.WithAcceptCompression("gzip", nil, nil))
 	for request := (&agentv1.AwaitLeadRequest{}); ; {
 		answer, err := leader.AwaitLead(visit.Context, request)
-		if connect.CodeOf(err) == connect.CodeUnimplemented {
-			sleep.For(visit.Context, olderManagerPause)
-		}
 		if err != nil {
 			return
 		}

@@ -2,7 +2,6 @@ package resource
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -108,12 +107,18 @@ func ToFloat(name string, amount int64) float64 {
 // FromMap takes a vector in the API's form.
 func FromMap(amounts map[string]float64) (Vector, error) {
 	var v Vector
+	// They are sorted so that a map's order does not choose the error.
+	names := make([]string, 0, 8)
+	for name := range amounts {
+		names = append(names, name)
+	}
+	slices.Sort(names)
 	named := 0
-	for _, name := range slices.Sorted(maps.Keys(amounts)) {
-		if err := CheckName(name); err != nil {
-			return Vector{}, err
-		}
+	for _, name := range names {
 		if name != CPU && name != Mem && name != GPU {
+			if err := CheckName(name); err != nil {
+				return Vector{}, err
+			}
 			if named++; named > MaxNamed {
 				return Vector{}, fmt.Errorf("there are more than the limit of %d named resources", MaxNamed)
 			}
