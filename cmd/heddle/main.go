@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"github.com/heddle-scheduler/heddle/internal/cli"
+	_ "github.com/heddle-scheduler/heddle/internal/startup"
 )
 
 func main() {

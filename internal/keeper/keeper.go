@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -42,6 +43,8 @@ type keeper struct {
 	news, quiet chan struct{}
 	// measure says that the agent wants a reading.
 	measure chan struct{}
+	// forking counts the tasks that have their plan, and no process yet.
+	forking atomic.Int32
 
 	mu      sync.Mutex
 	tasks   map[string]*task
@@ -57,6 +60,7 @@ type keeper struct {
 	leaders map[int]*task
 	// running counts the tasks that still hold anything.
 	running int
+	exits   exitPace
 	// deserted is set while no agent is connected, once one has been.
 	deserted bool
 	// doomed is set once all tasks are to be killed, and closed once none may start.

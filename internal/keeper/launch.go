@@ -70,7 +70,9 @@ func (r *run) noteStart() {
 
 func (r *run) startMain(p *plan) error {
 	r.output = newOutput(r.task, filepath.Join(r.k.config.Logs, r.id), r.program.LogLimit, p)
-	if err := r.fork(p); err != nil {
+	r.k.forking.Add(1)
+	err := r.fork(p)
+	if r.k.forking.Add(-1); err != nil {
 		r.endPMI()
 		r.output.close()
 		return err

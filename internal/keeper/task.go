@@ -208,7 +208,7 @@ func (t *task) finish(exit *agentv1.Exit) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t.exit = exit
-	k.announce(t)
+	k.announceExit(t)
 }
 
 // LaunchFailure returns the exit of an attempt that a node could not start.
