@@ -85,7 +85,7 @@ func (s *Scheduler) adviseSmaller(a *Ask, sh *shape) (advice []string) {
 		{a.Same != "", "--same", func(spec *AskSpec) { spec.Same = "" }},
 		{a.Nodes > 0, "--nodes", func(spec *AskSpec) { spec.Nodes = 0 }},
 	} {
-		spec := a.AskSpec
+		spec := *a.AskSpec
 		if change.make(&spec); change.applies && fits(spec) {
 			advice = append(advice, fmt.Sprintf("without %s it would fit now", change.flag))
 		}
@@ -93,7 +93,7 @@ func (s *Scheduler) adviseSmaller(a *Ask, sh *shape) (advice []string) {
 	if len(a.Parts) > 1 {
 		return advice
 	}
-	part, spec := a.Parts[0], a.AskSpec
+	part, spec := a.Parts[0], *a.AskSpec
 	with := func(p Part) bool {
 		spec.Parts = []Part{p}
 		return fits(spec)

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -43,7 +44,9 @@ type App struct {
 	member      *member
 	allocations []*Allocation
 	occupied    resource.Vector
-	lastLine    *line // spares the lookups for a run of equal asks
+	// These spare a run of equal asks their own specifications, and the lookups of their line.
+	lastSpec *AskSpec
+	lastLine *line
 }
 
 // Part is Count allocations of one size.
@@ -70,6 +73,12 @@ type AskSpec struct {
 	Limit time.Duration
 }
 
+func (a *AskSpec) equal(b *AskSpec) bool {
+	return slices.Equal(a.Parts, b.Parts) && a.Gang == b.Gang && a.Nodes == b.Nodes && a.Same == b.Same && a.Limit == b.Limit &&
+		len(a.Require) == len(b.Require) && (len(a.Require) == 0 || maps.Equal(a.Require, b.Require)) && slices.Equal(a.Avoid, b.Avoid) &&
+		slices.Equal(a.Confine.Only, b.Confine.Only) && slices.Equal(a.Confine.Exclude, b.Confine.Exclude) && a.Confine.MaxCPU == b.Confine.MaxCPU
+}
+
 // whole reports whether placing the ask takes more than finding one node for one allocation.
 func (a *AskSpec) whole() bool {
 	return a.Gang && (len(a.Parts) > 1 || a.Parts[0].Count > 1 || a.Same != "")
@@ -77,8 +86,8 @@ func (a *AskSpec) whole() bool {
 
 // Ask is a wish that the scheduler holds. Its exported fields are for reading.
 type Ask struct {
-	AskSpec
-	App *App
+	*AskSpec // never changed, since equal asks share it
+	App      *App
 	// Prefer is the nodes to try first, unless it is a gang. It and Data belong to the scheduler's owner.
 	Prefer []*Node
 	Data   any
@@ -120,7 +129,15 @@ func (s *Scheduler) RemoveApp(app *App) {
 // AddAsk registers an ask that wants nothing until SetWanted says so. The scheduler keeps spec's slices and maps.
 func (s *Scheduler) AddAsk(app *App, spec AskSpec) *Ask {
 	s.seq++
-	return &Ask{AskSpec: spec, App: app, seq: s.seq}
+	return &Ask{AskSpec: app.share(&spec), App: app, seq: s.seq}
+}
+
+// share returns a copy of spec, or the last one that it returned if that is equal.
+func (app *App) share(spec *AskSpec) *AskSpec {
+	if app.lastSpec == nil || !app.lastSpec.equal(spec) {
+		app.lastSpec = new(*spec)
+	}
+	return app.lastSpec
 }
 
 // SetWanted says how many more placements an ask waits for, and since when if
@@ -147,7 +164,9 @@ func (s *Scheduler) Amend(app *App, priority int, asks []*Ask, limit time.Durati
 	s.refile(app, func() {
 		app.Priority = priority
 		for _, a := range asks {
-			a.Limit = limit
+			spec := *a.AskSpec
+			spec.Limit = limit
+			a.AskSpec = app.share(&spec)
 			a.predicted = s.predict(a)
 		}
 	})
@@ -156,7 +175,9 @@ func (s *Scheduler) Amend(app *App, priority int, asks []*Ask, limit time.Durati
 // Avoid changes the nodes that an ask must not use. It keeps its time of waiting.
 func (s *Scheduler) Avoid(a *Ask, nodes []string) {
 	if !slices.Equal(a.Avoid, nodes) {
-		s.refile(a.App, func() { a.Avoid = nodes })
+		spec := *a.AskSpec
+		spec.Avoid = nodes
+		s.refile(a.App, func() { a.AskSpec = &spec })
 	}
 }
 

@@ -27,7 +27,7 @@ func (s *Scheduler) Doom(a *Allocation) {
 func (s *Scheduler) claim(l *line, p *plan) Decision {
 	c := &claim{ask: l.asks.first(), allocations: p.allocations, awaited: map[*Allocation]bool{}}
 	if len(p.limits) == 0 {
-		c.shape = s.newShape(l.shape.key, &c.ask.AskSpec)
+		c.shape = s.newShape(l.shape.key, c.ask.AskSpec)
 	}
 	for _, victim := range p.victims {
 		s.Doom(victim)

@@ -60,7 +60,7 @@ func (e *estimator) stillAhead(other *Ask, placed int, at int64) bool {
 
 // runAhead places an ask in a forecast, if it could use all of the forecast's nodes.
 func (e *estimator) runAhead(f *forecast, a *Ask) {
-	sh := e.newShape(e.keyOf(&a.App.AppSpec, &a.AskSpec), &a.AskSpec)
+	sh := e.newShape(e.keyOf(&a.App.AppSpec, a.AskSpec), a.AskSpec)
 	defer e.dropShape(sh)
 	idle, cost := make([]bin, len(f.bins)), 16
 	for i, b := range f.bins {

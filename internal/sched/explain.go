@@ -97,7 +97,7 @@ func (s *Scheduler) explainLimit(acc *account, l *line) Reason {
 
 func (s *Scheduler) explainShape(a *Ask, sh *shape) Reason {
 	if !s.couldFit(sh, false) {
-		return Reason{ReasonNoNodes, s.whyNever(&a.App.AppSpec, &a.AskSpec, sh)}
+		return Reason{ReasonNoNodes, s.whyNever(&a.App.AppSpec, a.AskSpec, sh)}
 	}
 	p := sh.pool
 	if !s.couldFit(sh, true) {

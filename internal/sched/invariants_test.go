@@ -218,7 +218,7 @@ func TestInvariantsUnderEveryOrderOfEvents(t *testing.T) {
 		w.advance(100 * time.Hour)
 		// What is left must be past a limit that was lowered after it came, or behind such a job in a FIFO queue.
 		for _, j := range w.jobs {
-			if _, never := w.Impossible(&j.ask.App.AppSpec, &j.ask.AskSpec); never {
+			if _, never := w.Impossible(&j.ask.App.AppSpec, j.ask.AskSpec); never {
 				w.cancel(j)
 			}
 		}

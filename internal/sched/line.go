@@ -6,6 +6,7 @@ type line struct {
 	member   *member
 	shape    *shape
 	asks     askList
+	lastSpec *AskSpec // of the ask that was last looked up
 	state    lineState
 	parkedOn *account
 	servedAt int64 // when it was last given anything
@@ -161,13 +162,13 @@ func (s *Scheduler) giveUpPlace(l *line) {
 }
 
 func (s *Scheduler) lineFor(a *Ask) *line {
-	m, key := a.App.member, s.keyOf(&a.App.AppSpec, &a.AskSpec)
-	if l := a.App.lastLine; l != nil && !l.asks.empty() && l.shape.key == key {
+	if l := a.App.lastLine; l != nil && !l.asks.empty() && l.lastSpec == a.AskSpec {
 		return l
 	}
+	m, key := a.App.member, s.keyOf(&a.App.AppSpec, a.AskSpec)
 	sh := s.shapes[key]
 	if sh == nil {
-		sh = s.newShape(key, &a.AskSpec)
+		sh = s.newShape(key, a.AskSpec)
 		s.shapes[key] = sh
 	}
 	l := s.lines[lineKey{m, sh}]
@@ -179,7 +180,7 @@ func (s *Scheduler) lineFor(a *Ask) *line {
 		m.addPresence(1)
 		s.countContender(l, 1)
 	}
-	a.App.lastLine = l
+	a.App.lastLine, l.lastSpec = l, a.AskSpec
 	return l
 }
 

@@ -34,7 +34,7 @@ func (s *Scheduler) Impossible(app *AppSpec, spec *AskSpec) (Reason, bool) {
 
 // FitsWithout reports whether the open nodes, apart from those named, would hold an ask if they were idle.
 func (s *Scheduler) FitsWithout(a *Ask, nodes []string) bool {
-	spec := a.AskSpec
+	spec := *a.AskSpec
 	spec.Avoid = nodes
 	sh := s.newShape(s.keyOf(&a.App.AppSpec, &spec), &spec)
 	defer s.dropShape(sh)

@@ -29,7 +29,7 @@ type NodeCount struct {
 // Why explains an ask that wants something in full. It looks at every node, and at all that waits in the ask's queue.
 func (s *Scheduler) Why(now time.Time, a *Ask) Explanation {
 	e := Explanation{Reason: s.Explain(now, a)}
-	sh := s.newShape(s.keyOf(&a.App.AppSpec, &a.AskSpec), &a.AskSpec)
+	sh := s.newShape(s.keyOf(&a.App.AppSpec, a.AskSpec), a.AskSpec)
 	defer s.dropShape(sh)
 	if e.Code == ReasonPreempting {
 		return e

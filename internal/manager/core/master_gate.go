@@ -64,7 +64,7 @@ func (g gate) over(e *entry) []sched.Ceiling {
 // count leaves out a master that no node can hold, which would otherwise keep its share for ever.
 func (g gate) count(e *entry) {
 	if e.Started.IsZero() {
-		if _, never := g.sched.Impossible(&e.app.AppSpec, &e.asks[0].AskSpec); never {
+		if _, never := g.sched.Impossible(&e.app.AppSpec, e.asks[0].AskSpec); never {
 			return
 		}
 	}

@@ -144,7 +144,7 @@ func (c *Core) spreadAsk(e *entry, a *masterAsk) *proxyv1.SpreadAsk {
 		view.Missing = 0
 	}
 	if view.Missing > 0 {
-		_, view.Impossible = c.impossibleBeside(e, a.Ask, a.wish.AskSpec)
+		_, view.Impossible = c.impossibleBeside(e, a.Ask, *a.wish.AskSpec)
 	}
 	return view
 }
