@@ -31,7 +31,7 @@ func TestExitsWaitOnlyWhileForksDo(t *testing.T) {
 		exit(forkBacklog)
 		time.Sleep(exitGap - 1)
 		told("just before the gap is over", false)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		told("after the gap", true)
 		exit(forkBacklog)
 		exit(0)
