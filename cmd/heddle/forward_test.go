@@ -85,7 +85,7 @@ func TestForwardReachesATasksServer(t *testing.T) {
 	id := c.submit("-n 2 --cpu 0.1 --port web --port silent", hold+"; exec heddle "+servePortArgument)
 	first, waitFirst := c.forward(id, "0:web")
 	second, waitSecond := c.forward(id, "0:web", "--rank", "1")
-	silent, waitSilent := c.forward(id, "0:silent", "--wait", "100ms")
+	silent, waitSilent := c.forward(id, "0:silent", "--timeout", "100ms")
 	early := c.request(first, "/rank")
 	if _, err := io.ReadAll(c.request(silent, "/")); !errors.Is(err, syscall.ECONNRESET) {
 		c.Errorf("a port on which nothing listens gave %v", err)

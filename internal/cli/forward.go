@@ -63,7 +63,7 @@ Anyone on this machine can connect to that address, so keep the server's own pas
 		},
 	}
 	numberFlag(cmd, &rank, 0, "rank", "reach the task with this `RANK` (default: the lowest that has the port, and is ready if any is)")
-	timeFlag(cmd, &wait, "wait", "the `TIME` for which a connection waits for the task to run and listen (default 1m)")
+	timeFlag(cmd, &wait, "timeout", "the `TIME` for which a connection waits for the task to run and listen (default 1m)")
 	return a.withJSON(cmd)
 }
 

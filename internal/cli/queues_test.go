@@ -13,6 +13,7 @@ import (
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/cli/managertest"
 	"github.com/heddle-scheduler/heddle/internal/queuefile"
+	"github.com/heddle-scheduler/heddle/internal/yamlfile"
 )
 
 type amounts = map[string]float64
@@ -73,7 +74,7 @@ func TestApplyAndShow(t *testing.T) {
 	heddle(t, m, "queues apply --dry-run "+path).wantExit(0).wantOutput(path + " can be applied; nothing was changed\n")
 	prepare(t, m, badQueues).start("queues", "apply", "-").wantExit(1, "heddle: standard input:2:", "heddle: standard input:3:").wantOutput("")
 	heddle(t, m, "queues apply "+path+".gone").wantExit(1, "reading the queue file", "no such file")
-	heddle(t, m, "queues apply "+writeFile(t, goodQueues+strings.Repeat("#", queuefile.MaxBytes))).wantExit(1, "past the limit of 1 MiB")
+	heddle(t, m, "queues apply "+writeFile(t, goodQueues+strings.Repeat("#", yamlfile.MaxBytes))).wantExit(1, "past the limit of 1 MiB")
 	if len(applied) != 0 {
 		t.Fatalf("applied %q", <-applied)
 	}

@@ -83,7 +83,7 @@ func (s *spreader) keepPlanned(ctx context.Context) {
 		if _, wrong := member.Refusal(err, connect.CodeInvalidArgument); wrong || isGone(err) {
 			return
 		} else if err != nil {
-			// A standby is refused until it has taken over, and an older manager for good.
+			// A standby refuses until it has taken over.
 			if request.KnownVersion = 0; connect.CodeOf(err) == connect.CodeUnimplemented {
 				sleep.For(ctx, refusedRetry)
 			}

@@ -11,7 +11,6 @@ import (
 
 // Limits on a file.
 const (
-	MaxBytes  = yamlfile.MaxBytes
 	MaxQueues = 10_000
 	MaxDepth  = 8
 )
