@@ -41,6 +41,15 @@ func setImage(s *spec, text string) (err error) {
 	return nil
 }
 
+// setNoEntrypoint gives no image to a job that only spells out the default.
+func setNoEntrypoint(s *spec, text string) error {
+	on, err := yamlfile.ParseBool(text)
+	if on || s.Image != nil {
+		imageOf(s).NoEntrypoint = on
+	}
+	return err
+}
+
 // imagePath goes by the text alone, since the file need only exist on the nodes. It knows the prefixes of skopeo and podman.
 func imagePath(text string) (string, bool) {
 	for _, prefix := range []string{"oci:", "docker-archive:"} {
@@ -80,12 +89,4 @@ func FormatMount(m *heddlev1.Mount) string {
 		text += ":ro"
 	}
 	return text
-}
-
-func readMounts(v yamlfile.Value, s *spec) {
-	for _, item := range v.OneOrList() {
-		if text, ok := item.Text(); ok {
-			item.Check(AddMount(s, text))
-		}
-	}
 }

@@ -30,3 +30,17 @@ func TestImagesAndMounts(t *testing.T) {
 		t.Errorf("a file that leaves the command to its image: %v, %v", s, err)
 	}
 }
+
+func TestNoEntrypointMakesAnImageOnlyWhenItIsOn(t *testing.T) {
+	for text, want := range map[string]struct{ image, noEntrypoint bool }{
+		"no_entrypoint: false":                {false, false},
+		"no_entrypoint: false\nimage: debian": {true, false},
+		"no_entrypoint: true\nimage: debian":  {true, true},
+		"image: debian\nno_entrypoint: true":  {true, true},
+	} {
+		s, err := Read("job.yaml", strings.NewReader(text+"\ngroups: [{command: [hostname]}]"))
+		if err != nil || (s.Image != nil) != want.image || s.Image.GetNoEntrypoint() != want.noEntrypoint {
+			t.Errorf("%q gave %v, %v; want %+v", text, s, err, want)
+		}
+	}
+}

@@ -27,11 +27,11 @@ func readJob(root yamlfile.Value, s *spec) {
 	fields := readers{
 		"require":   func(v yamlfile.Value) { readPairs(v, &s.Require) },
 		"env":       func(v yamlfile.Value) { readPairs(v, &s.Env) },
-		"after_ok":  func(v yamlfile.Value) { readJobs(v, &s.AfterOk) },
-		"after_any": func(v yamlfile.Value) { readJobs(v, &s.AfterAny) },
-		"artifacts": func(v yamlfile.Value) { readArtifacts(v, s) },
-		"ports":     func(v yamlfile.Value) { readPorts(v, s) },
-		"mounts":    func(v yamlfile.Value) { readMounts(v, s) },
+		"after_ok":  eachText(&s.AfterOk, AddJobs),
+		"after_any": eachText(&s.AfterAny, AddJobs),
+		"artifacts": eachText(s, AddArtifact),
+		"ports":     eachText(s, AddPort),
+		"mounts":    eachText(s, AddMount),
 		"groups":    func(v yamlfile.Value) { hasGroups = true; commandless = readGroups(v, s) },
 	}
 	for key := range settings {
@@ -145,18 +145,13 @@ func readPairs(v yamlfile.Value, pairs *map[string]string) {
 	}
 }
 
-func readJobs(v yamlfile.Value, ids *[]string) {
-	for _, item := range v.OneOrList() {
-		if text, ok := item.Text(); ok {
-			item.Check(AddJobs(ids, text))
-		}
-	}
-}
-
-func readArtifacts(v yamlfile.Value, s *spec) {
-	for _, item := range v.OneOrList() {
-		if text, ok := item.Text(); ok {
-			item.Check(AddArtifact(s, text))
+// eachText returns the reader of a key that takes one value or a list, and adds each to a field.
+func eachText[Field any](field *Field, add func(*Field, string) error) func(yamlfile.Value) {
+	return func(v yamlfile.Value) {
+		for _, item := range v.OneOrList() {
+			if text, ok := item.Text(); ok {
+				item.Check(add(field, text))
+			}
 		}
 	}
 }

@@ -27,14 +27,6 @@ func AddPort(s *heddlev1.JobSpec, name string) error {
 	return nil
 }
 
-func readPorts(v yamlfile.Value, s *spec) {
-	for _, item := range v.OneOrList() {
-		if text, ok := item.Text(); ok {
-			item.Check(AddPort(s, text))
-		}
-	}
-}
-
 func readiness(s *spec) *heddlev1.Readiness {
 	if s.Readiness == nil {
 		s.Readiness = &heddlev1.Readiness{}
@@ -78,23 +70,11 @@ func checkPort(text, example string) error {
 }
 
 func setReadyInterval(s *spec, text string) error {
-	if err := setDuration(&readiness(s).Interval, text); err != nil {
-		return err
-	}
-	if s.Readiness.Interval.AsDuration() == 0 {
-		return errors.New("an interval of 0 leaves no time between checks; give a longer one")
-	}
-	return nil
+	return setPositive(&readiness(s).Interval, text, "an interval of 0 leaves no time between checks; give a longer one")
 }
 
 func setRetryWindow(s *spec, text string) error {
-	if err := setDuration(&s.RetryWindow, text); err != nil {
-		return err
-	}
-	if s.RetryWindow.AsDuration() == 0 {
-		return errors.New(`with a window of 0 no failure would ever count; for a program that is always started again, make the kind "service"`)
-	}
-	return nil
+	return setPositive(&s.RetryWindow, text, `with a window of 0 no failure would ever count; for a program that is always started again, make the kind "service"`)
 }
 
 // addChecks lets a file's ready_command be a list, which no shell sees, and refuses a second check.

@@ -64,7 +64,7 @@ var settings = map[string]func(s *spec, text string) error{
 	"array":          setArray,
 	"signal":         setSignal,
 	"image":          setImage,
-	"no_entrypoint":  func(s *spec, text string) error { return setBool(&imageOf(s).NoEntrypoint, text) },
+	"no_entrypoint":  setNoEntrypoint,
 	"error":          func(s *spec, text string) error { s.ErrorOutput = text; return nil },
 	"open_mode":      func(s *spec, text string) error { return setWord(&s.OpenMode, "mode", text, "append", "truncate") },
 	"exclusive":      func(s *spec, text string) error { return setBool(&s.Exclusive, text) },
@@ -202,34 +202,25 @@ func setDuration(field **durationpb.Duration, text string) error {
 	return err
 }
 
+// setPositive is setDuration for a time that cannot be 0.
+func setPositive(field **durationpb.Duration, text, ifZero string) error {
+	err := setDuration(field, text)
+	if err == nil && (*field).AsDuration() == 0 {
+		return errors.New(ifZero)
+	}
+	return err
+}
+
 func setTime(s *spec, text string) error {
-	if err := setDuration(&s.Time, text); err != nil {
-		return err
-	}
-	if s.Time.AsDuration() == 0 {
-		return errors.New("a limit of 0 leaves no time to run; for no limit, leave it out")
-	}
-	return nil
+	return setPositive(&s.Time, text, "a limit of 0 leaves no time to run; for no limit, leave it out")
 }
 
 func setIdleTimeout(s *spec, text string) error {
-	if err := setDuration(&s.IdleTimeout, text); err != nil {
-		return err
-	}
-	if s.IdleTimeout.AsDuration() == 0 {
-		return errors.New("an idle timeout of 0 leaves no time to launch a task; give a longer one")
-	}
-	return nil
+	return setPositive(&s.IdleTimeout, text, "an idle timeout of 0 leaves no time to launch a task; give a longer one")
 }
 
 func setLaunchTimeout(s *spec, text string) error {
-	if err := setDuration(&s.LaunchTimeout, text); err != nil {
-		return err
-	}
-	if s.LaunchTimeout.AsDuration() == 0 {
-		return errors.New("a launch timeout of 0 leaves the nodes no time to prepare; give a longer one")
-	}
-	return nil
+	return setPositive(&s.LaunchTimeout, text, "a launch timeout of 0 leaves the nodes no time to prepare; give a longer one")
 }
 
 func setArray(s *spec, text string) error {
