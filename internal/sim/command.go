@@ -1,16 +1,13 @@
 package sim
 
 import (
-	"bufio"
 	"cmp"
-	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -81,8 +78,10 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if replay.CPUs = cmp.Or(f.cpus, trace.CPUs); replay.CPUs == 0 || replay.CPUs > resource.MaxCount {
+	if replay.CPUs = cmp.Or(f.cpus, trace.CPUs); replay.CPUs == 0 {
 		return fmt.Errorf("%s has no MaxProcs in its header; give the machine's size with --cpus", path)
+	} else if replay.CPUs > resource.MaxCount {
+		return fmt.Errorf("%s has %d CPUs in its header, and the limit is %d; give a smaller size with --cpus", path, replay.CPUs, resource.MaxCount)
 	}
 	for _, job := range trace.Jobs {
 		job.Submit = time.Duration(float64(job.Submit) / f.speed)
@@ -145,25 +144,6 @@ func checkOut(out string, inputs ...string) error {
 		}
 	}
 	return nil
-}
-
-// readInput gives a file to read, unpacked if it is gzipped.
-func readInput[T any](path string, read func(io.Reader) (*T, error)) (*T, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer file.Close()
-	buffered := bufio.NewReader(file)
-	var r io.Reader = buffered
-	if strings.HasSuffix(strings.ToLower(path), ".gz") {
-		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, fmt.Errorf("it is named .gz, but: %w", err)
-		}
-	} else if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
-		return nil, errors.New("it is gzipped, but its name does not end in .gz; rename it, or unpack it")
-	}
-	return read(r)
 }
 
 func readTrace(r io.Reader) (*Trace, error) {

@@ -191,6 +191,7 @@ func TestARefusedTraceIsToldItsTrueCause(t *testing.T) {
 		{"\x1f\x8b\x08\x00", open, "it is gzipped, but its name does not end in .gz"},
 		{strings.ReplaceAll(small, "\n", "\r"), open, "its lines end in CR alone"},
 		{strings.Repeat("1 0 -1 x 1 -1 -1 -1 5 -1 1 7\n", 2), open, "skipped 2 rows with something other than a number up to 2000000000 in column 4, the first on line 1"},
+		{strings.Replace(job, "MaxProcs: 4", "MaxProcs: 9000000000", 1), open, "has 9000000000 CPUs in its header"},
 		{job, "queues: [{name: a, submit: []}]", "skipped 1 row with a user whom the queue file's submit lists refuse, on line 2"},
 		{job, "submit: []\nqueues: [{name: a}, {name: b}]", "submit lists refuse"},
 		{job, "queues: [{name: a}, {name: b}]", "a user for whom no rule or default chooses a queue"},

@@ -2,9 +2,7 @@ package sim
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -12,9 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/heddle-scheduler/heddle/internal/resource"
 )
@@ -67,16 +62,12 @@ func skip(all []Skipped, line int, reason string) []Skipped {
 	return all
 }
 
-var errLoneCR = errors.New(`its lines end in CR alone; convert them to LF, as with tr '\r' '\n'`)
-
 // ReadSWF reads a trace in the Standard Workload Format. A row that it cannot use is counted, not an error.
 func ReadSWF(r io.Reader) (*Trace, error) {
 	t, header := &Trace{}, map[string]int64{}
-	text := bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	// The transformer repeats an error, so the scanner reports any that is met here.
-	start, _ := text.Peek(text.Size())
-	if first, _, _ := bytes.Cut(start, []byte("\n")); bytes.ContainsRune(bytes.TrimSpace(first), '\r') {
-		return nil, errLoneCR
+	text, _, err := openText(r)
+	if err != nil {
+		return nil, err
 	}
 	lines := bufio.NewScanner(text)
 	lines.Buffer(nil, 1<<20)

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/csv"
 	"errors"
@@ -10,19 +9,13 @@ import (
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // openTable takes the separator from the header, which has no other use for a comma, a semicolon or a tab.
 func openTable(r io.Reader) (*csv.Reader, error) {
-	text := bufio.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	// The transformer repeats an error, so the reader reports any that is met here.
-	start, _ := text.Peek(text.Size())
-	header, _, _ := bytes.Cut(bytes.TrimSpace(start), []byte("\n"))
-	if bytes.ContainsRune(bytes.TrimSpace(header), '\r') {
-		return nil, errLoneCR
+	text, header, err := openText(r)
+	if err != nil {
+		return nil, err
 	}
 	table := csv.NewReader(text)
 	if at := bytes.IndexAny(header, ",;\t"); at >= 0 {
