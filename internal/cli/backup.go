@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,7 +40,8 @@ func (a *app) backUp(ctx context.Context, c *client.Client, path string) error {
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithStaticPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {
-		return err
+		// The error's own text names a temporary file.
+		return fmt.Errorf("cannot write %s: %w; choose a folder that exists and that you may write in", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	defer func() { _ = file.Cleanup() }() // It has nothing to do once the file is in place.
 	if err := c.Backup(ctx, file); err != nil {

@@ -33,7 +33,7 @@ func Listen(c *client.Client, address string) (*Server, error) {
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; choose another port, or 0 for any that is free", err)
 	}
 	s := &Server{client: c, listener: listener, gate: newGate()}
 	s.http = &http.Server{Handler: s.gate.guard(s.routes()), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
