@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
@@ -256,9 +255,7 @@ func (v *visit) feed(ctx context.Context, guest *client.Guest) {
 	// A guest has no later attempt, so this feeder keeps nothing.
 	input := &replay{ctx: ctx, feeder: &feeder{reads: make(chan inputRead)}}
 	go pump(ctx, v.stdin, input.reads)
-	err := guest.Feed(ctx, input)
-	// These codes mean that the guest is over, which its end will tell.
-	if code := connect.CodeOf(err); err != nil && ctx.Err() == nil && code != connect.CodeFailedPrecondition && code != connect.CodeNotFound {
-		v.stop(fmt.Errorf("passing on standard input: %w", err))
+	if err := feedFailure(ctx, guest.Feed(ctx, input)); err != nil {
+		v.stop(err)
 	}
 }

@@ -85,11 +85,18 @@ func (f *feeder) feed(ctx context.Context, attempt int32) {
 	go func() {
 		defer close(done)
 		err := f.client.Feed(ctx, f.job, attempt, &replay{feeder: f, ctx: ctx, unread: f.kept})
-		// These two codes mean that the attempt is over, which the watch will tell.
-		if code := connect.CodeOf(err); err != nil && ctx.Err() == nil && code != connect.CodeFailedPrecondition && code != connect.CodeNotFound {
-			f.fail(fmt.Errorf("passing on standard input: %w", err))
+		if err := feedFailure(ctx, err); err != nil {
+			f.fail(err)
 		}
 	}()
+}
+
+// feedFailure passes over the two codes which mean that the attempt or the guest is over, since its end will tell that.
+func feedFailure(ctx context.Context, err error) error {
+	if code := connect.CodeOf(err); err == nil || ctx.Err() != nil || code == connect.CodeFailedPrecondition || code == connect.CodeNotFound {
+		return nil
+	}
+	return fmt.Errorf("passing on standard input: %w", err)
 }
 
 func (f *feeder) stop() {

@@ -39,13 +39,16 @@ reservations use, and LENT is what revocable tasks hold of the rest, out of what
 	return a.withJSON(cmd)
 }
 
-func nodeRow(n *heddlev1.Node) []string {
-	use := func(name string) string {
-		if n.Capacity[name] == 0 && n.Allocated[name] == 0 {
-			return ""
-		}
-		return format.Amount(name, n.Allocated[name]) + "/" + format.Amount(name, n.Capacity[name])
+// formatHeld is format.Part for amounts that were not measured, and so are not rounded.
+func formatHeld(name string, held, capacity map[string]float64) string {
+	if held[name] == 0 && capacity[name] == 0 {
+		return ""
 	}
+	return format.Amount(name, held[name]) + "/" + format.Amount(name, capacity[name])
+}
+
+func nodeRow(n *heddlev1.Node) []string {
+	use := func(name string) string { return formatHeld(name, n.Allocated, n.Capacity) }
 	var other []string
 	for _, name := range slices.Sorted(maps.Keys(n.Capacity)) {
 		if name != resource.CPU && name != resource.Mem && name != resource.GPU {

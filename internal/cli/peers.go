@@ -38,11 +38,7 @@ func (a *app) peersCommand() *cobra.Command {
 				header: []string{"NAME", "STATE", "CPU", "GPU", "ITS-USERS-HERE", "OURS-THERE", "REASON"},
 				row:    peerRow,
 				empty:  `there are no peers; "heddle peers --help" says how to add one`,
-			}.print(a, func(yield func(*heddlev1.Peer, error) bool) {
-				for i := 0; i < len(peers) && yield(peers[i], nil); {
-					i++
-				}
-			})
+			}.print(a, itemsOf(peers))
 		}),
 	}
 	cmd.AddCommand(a.cardCommand(), a.addPeerCommand(), a.removePeerCommand(), a.mapUserCommand(), a.unmapUserCommand())

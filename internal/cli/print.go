@@ -101,6 +101,17 @@ func (l listing[M]) print(a *app, items iter.Seq2[M, error]) error {
 	return cmp.Or(err, out.Flush())
 }
 
+// itemsOf yields a list that has come in one answer.
+func itemsOf[M any](list []M) iter.Seq2[M, error] {
+	return func(yield func(M, error) bool) {
+		for _, item := range list {
+			if !yield(item, nil) {
+				return
+			}
+		}
+	}
+}
+
 // writeArray leaves the array open after an error, so that no script takes a part for the whole.
 func writeArray[M proto.Message](out io.Writer, items iter.Seq2[M, error]) error {
 	before, end := "[", "[]\n"

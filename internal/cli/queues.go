@@ -163,7 +163,7 @@ Each setting that was left out or changed is listed on standard error.`,
 				return a.printJSON(result)
 			}
 			for _, n := range result.Notes {
-				a.note("%s", format.Printable(fmt.Sprintf("%s:%d: %s: %s", result.Source, n.Line, n.Setting, n.Reason)))
+				a.note("%s:%d: %s: %s", result.Source, n.Line, n.Setting, n.Reason)
 			}
 			_, err = fmt.Fprint(a.stdout, result.Content)
 			return err

@@ -30,13 +30,7 @@ func (a *app) routersCommand() *cobra.Command {
 					return []string{r.Name, r.Address, r.Version, format.Time(r.SeenAt)}
 				},
 				empty: `there are no routers; "heddle routers add NAME" makes one`,
-			}.print(a, func(yield func(*heddlev1.Router, error) bool) {
-				for _, r := range routers {
-					if !yield(r, nil) {
-						return
-					}
-				}
-			})
+			}.print(a, itemsOf(routers))
 		}),
 	}
 	cmd.AddCommand(a.addRouterCommand(), a.renewRouterCommand(), a.removeRouterCommand())

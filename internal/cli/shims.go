@@ -34,12 +34,7 @@ func (a *app) shimsCommand() *cobra.Command {
 }
 
 func shimRow(s *heddlev1.Shim) []string {
-	held := func(name string) string {
-		if s.Capacity[name]+s.Allocated[name] == 0 {
-			return ""
-		}
-		return format.Amount(name, s.Allocated[name]) + "/" + format.Amount(name, s.Capacity[name])
-	}
+	held := func(name string) string { return formatHeld(name, s.Allocated, s.Capacity) }
 	return []string{
 		s.Name, s.State, strings.TrimSpace(s.Program + " " + s.Version), format.Int(s.Nodes),
 		held(resource.CPU), held(resource.Mem), held(resource.GPU), format.NonZero(s.Asks), s.Reason,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -121,39 +120,8 @@ func (a *app) renewUserCommand() *cobra.Command {
 	})
 }
 
-// makeOutputPrivate comes before a secret is printed, since a shell's ">" makes a file that others can read.
-func (a *app) makeOutputPrivate() {
-	file, ok := a.stdout.(*os.File)
-	if !ok {
-		return
-	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return
-	}
-	if err := file.Chmod(0o600); err != nil {
-		a.note("others may be able to read the secret in this output: %v", err)
-	}
-}
-
 func (a *app) printCredentials(credentials *heddlev1.Credentials) error {
 	return a.printConfig(credentials, "users", credentials.GetUser()+` makes it their default with "heddle login FILE"`)
-}
-
-// printConfig takes the command that made the credentials, and what to do with them.
-func (a *app) printConfig(credentials *heddlev1.Credentials, command, next string) error {
-	a.makeOutputPrivate()
-	if a.json {
-		return a.printJSON(wire{credentials})
-	}
-	data, err := client.ConfigFrom(credentials).YAML()
-	if err != nil {
-		return err
-	}
-	if _, err := a.stdout.Write(data); err != nil {
-		return fmt.Errorf(`printing the configuration: %w; "heddle %s renew" makes another`, err, command)
-	}
-	a.note("this configuration is secret and is shown once; %s", next)
-	return nil
 }
 
 func (a *app) revokeUserCommand() *cobra.Command {
