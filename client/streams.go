@@ -78,9 +78,7 @@ func (c *Client) pinAttempt(ctx context.Context, request *heddlev1.ReadLogReques
 // returns early, with no error, if the task wants no more. Ending the context
 // does not interrupt a read of input.
 func (c *Client) Feed(ctx context.Context, job string, attempt int32, input io.Reader) error {
-	r := c.retrier().endless()
-	r.viaNode = true
-	return feed(ctx, r, c.jobs, &heddlev1.WriteInputRequest{Job: job, Attempt: attempt}, input)
+	return feed(ctx, c.access(job, true).waiting(), c.jobs, &heddlev1.WriteInputRequest{Job: job, Attempt: attempt}, input)
 }
 
 func feed(ctx context.Context, r policy, jobs heddlev1connect.JobServiceClient, next *heddlev1.WriteInputRequest, input io.Reader) error {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/heddle-scheduler/heddle/client"
 	"github.com/heddle-scheduler/heddle/internal/auth"
@@ -51,8 +50,8 @@ type clusterTarget struct {
 }
 
 func openCluster(ctx context.Context, o Options, queues *queuefile.File, nodes []sched.NodeSpec) (target, string, error) {
-	if o.Batch < 1 || o.Batch > client.MaxSubmitJobs {
-		return nil, "", fmt.Errorf("--batch is %d; it must be from 1 to %d", o.Batch, client.MaxSubmitJobs)
+	if err := checkRange("batch", o.Batch, 1, client.MaxSubmitJobs); err != nil {
+		return nil, "", err
 	}
 	if o.Counted && o.JobPerTask {
 		return nil, "", errors.New("--counted asks once for each job, and --job-per-task makes a job of each task; give only one")
@@ -160,10 +159,10 @@ func (c *clusterTarget) play(ctx context.Context, t turn) ([]task, error) {
 }
 
 func (c *clusterTarget) reportExits(exits []task) {
-	success := &agentv1.Exit{Cause: "exited", Code: new(int32(0)), Time: timestamppb.Now()}
+	exit := success()
 	reports := map[int][]*agentv1.Report{}
 	for _, t := range exits {
-		reports[t.node] = append(reports[t.node], &agentv1.Report{Key: t.handle.(*agentv1.AttemptKey), Exit: success})
+		reports[t.node] = append(reports[t.node], &agentv1.Report{Key: t.handle.(*agentv1.AttemptKey), Exit: exit})
 	}
 	for node, list := range reports {
 		c.agents[node].report(list)

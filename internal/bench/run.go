@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,16 +37,19 @@ type Options struct {
 	Progress func(format string, args ...any)
 }
 
-func (o Options) check() error {
-	for _, f := range []struct {
-		name        string
-		value, most int
-	}{{"nodes", o.Nodes, maxNodes}, {"jobs", o.Jobs, maxJobs}, {"queues", o.Queues, maxQueues}, {"tasks", o.Tasks, maxTasks}} {
-		if f.value < 1 || f.value > f.most {
-			return fmt.Errorf("--%s is %d; it must be from 1 to %d", f.name, f.value, f.most)
-		}
+func checkRange(flag string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("--%s is %d; it must be from %d to %d", flag, value, least, most)
 	}
+	return nil
+}
+
+func (o Options) check() error {
+	err := cmp.Or(checkRange("nodes", o.Nodes, 1, maxNodes), checkRange("jobs", o.Jobs, 1, maxJobs),
+		checkRange("queues", o.Queues, 1, maxQueues), checkRange("tasks", o.Tasks, 1, maxTasks))
 	switch {
+	case err != nil:
+		return err
 	case o.Mixed:
 	case o.Jobs > o.Tasks:
 		return fmt.Errorf("--jobs is %d and --tasks only %d; --tasks counts those of all jobs, and each job needs one", o.Jobs, o.Tasks)

@@ -80,13 +80,6 @@ the same manager started again or, with --etcd, one that has stood by.`,
 	})
 }
 
-func checkRange(flag string, value, least, most int) error {
-	if value < least || value > most {
-		return fmt.Errorf("--%s is %d; it must be from %d to %d", flag, value, least, most)
-	}
-	return nil
-}
-
 func (o scaleOptions) check() error {
 	err := cmp.Or(checkRange("nodes", o.nodes, 1, maxNodes), checkRange("running", o.running, o.nodes, maxTasks),
 		checkRange("array", o.array, 1, o.running), checkRange("pending", o.pending, o.nodes, maxJobs), checkRange("sizes", o.sizes, 1, maxTasks))

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -145,12 +146,7 @@ func each[T any](items []T, f func(T) error) error {
 		calls.Go(func() { errs[i] = f(item) })
 	}
 	calls.Wait()
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(errs...)
 }
 
 // finish hands the loop a binding's known outcome.

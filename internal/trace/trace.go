@@ -85,7 +85,7 @@ type Fact struct {
 	Failure string
 }
 
-// Attribute has a string or an int.
+// Attribute has a string, a bool, an integer or a float64.
 type Attribute struct {
 	Key   string
 	Value any

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
@@ -105,11 +106,7 @@ func (f *file) invisibleCause(data []byte) error {
 }
 
 func (f *file) err() error {
-	var faults []fault
-	for fault := range f.faults {
-		faults = append(faults, fault)
-	}
-	slices.SortFunc(faults, func(a, b fault) int {
+	faults := slices.SortedFunc(maps.Keys(f.faults), func(a, b fault) int {
 		return cmp.Or(a.line-b.line, a.column-b.column, cmp.Compare(a.text, b.text))
 	})
 	var errs []error
