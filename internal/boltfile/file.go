@@ -12,9 +12,12 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
+
+var errLocked = errors.New("another process has it locked; stop that one")
 
 // Inspect lets read look at a file that may be damaged, and changes nothing.
 func Inspect(path string, read func(*bbolt.Tx) error) (err error) {
@@ -39,7 +42,9 @@ func Inspect(path string, read func(*bbolt.Tx) error) (err error) {
 		ReadOnly: true, PreLoadFreelist: true, Timeout: time.Second,
 		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
 	})
-	if err != nil {
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return errLocked
+	} else if err != nil {
 		return err
 	}
 	defer db.Close()

@@ -33,7 +33,7 @@ func CheckFormat(bucket *bbolt.Bucket, newest int) error {
 	return nil
 }
 
-// MayBeSound reports whether an error of Inspect is the reader's lack and no sign of damage: the file is too new, or closed to it.
+// MayBeSound reports whether an error of Inspect is the reader's lack and no sign of damage: the file is too new, locked, or closed to it.
 func MayBeSound(err error) bool {
-	return errors.As(err, &tooNewError{}) || errors.Is(err, fs.ErrPermission)
+	return errors.As(err, &tooNewError{}) || errors.Is(err, errLocked) || errors.Is(err, fs.ErrPermission)
 }
