@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -163,23 +164,6 @@ func (c *commandCheck) execute(ctx context.Context, path string, output *os.File
 	}
 }
 
-// killAll returns once no process is left. ended is the main one's channel, or nil if that has been read.
-func (k *keeper) killAll(all members, ended <-chan process.Ending) {
-	for {
-		reaped := k.reaper.OrphanReaped()
-		if ended == nil && all.empty() {
-			return
-		}
-		all.kill()
-		select {
-		case <-ended:
-			ended = nil
-		case <-reaped:
-		case <-time.After(recheck):
-		}
-	}
-}
-
 // tail keeps the end of what is written to it.
 type tail []byte
 
@@ -196,4 +180,22 @@ func (t *tail) quote() string {
 		return ""
 	}
 	return ": " + strings.Join(words, " ")
+}
+
+// start starts a readiness command, in the task's container if it has one.
+func (c *commandCheck) start(ctx context.Context, command *process.Command, group *isolation.Group) (*process.Child, error) {
+	if c.plan.container == nil {
+		child, err := c.task.k.reaper.Start(command)
+		if err != nil {
+			return nil, explainExec(command.Path, err)
+		}
+		return child, nil
+	}
+	joining := *c.plan.container
+	joining.Join = c.task.hosting.pid
+	child, err := c.task.k.startContained(command, c.plan.account, joining, group, ctx.Done())
+	if errors.Is(err, errStopped) {
+		return nil, ctx.Err()
+	}
+	return child, err
 }

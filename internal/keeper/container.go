@@ -10,13 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/heddle-scheduler/heddle/internal/account"
 	"github.com/heddle-scheduler/heddle/internal/container"
 	"github.com/heddle-scheduler/heddle/internal/gang"
 	"github.com/heddle-scheduler/heddle/internal/image"
-	"github.com/heddle-scheduler/heddle/internal/isolation"
 	"github.com/heddle-scheduler/heddle/internal/process"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 	"github.com/heddle-scheduler/heddle/internal/slurm"
@@ -172,118 +168,4 @@ func (k *keeper) rehearseContainer(p *plan, program *keeperv1.Program, spec *kee
 		return transientError{errors.New("the container did not start within the launch timeout")}
 	}
 	return err
-}
-
-// start starts a readiness command, in the task's container if it has one.
-func (c *commandCheck) start(ctx context.Context, command *process.Command, group *isolation.Group) (*process.Child, error) {
-	if c.plan.container == nil {
-		child, err := c.task.k.reaper.Start(command)
-		if err != nil {
-			return nil, explainExec(command.Path, err)
-		}
-		return child, nil
-	}
-	joining := *c.plan.container
-	joining.Join = c.task.hosting.pid
-	child, err := c.task.k.startContained(command, c.plan.account, joining, group, ctx.Done())
-	if errors.Is(err, errStopped) {
-		return nil, ctx.Err()
-	}
-	return child, err
-}
-
-// startContained is the reaper's Start for a command in a container. A launcher starts it, as the account and in the
-// command's cgroup, and the keeper then adopts it. After a failure, a stop or a rehearsal, no process is left.
-func (k *keeper) startContained(command *process.Command, who *account.Account, c container.Plan, group *isolation.Group, stop <-chan struct{}) (*process.Child, error) {
-	c.Args, c.Env, c.Files = command.Args, command.Attr.Env, len(command.Attr.Files)
-	c.Terminal = command.Attr.Sys != nil && command.Attr.Sys.Setctty
-	launcher, conn, err := k.startLauncher(command, who)
-	if err != nil {
-		return nil, fmt.Errorf("cannot start a process for the container: %w", err)
-	}
-	defer conn.Close()
-	// If it has already been reaped, the id matches no process.
-	info, _ := process.Find(launcher.Pid)
-	if info.Start > launcher.By {
-		info = process.Info{}
-	}
-	var pid int
-	answered := make(chan error, 1)
-	go func() {
-		var err error
-		pid, err = c.Ask(conn)
-		answered <- err
-	}()
-	select {
-	case err = <-answered:
-	case <-stop:
-		err = errStopped
-	}
-	ended := launcher.Ended
-	dismiss := func() {
-		if info.Pid != 0 {
-			info.Signal(unix.SIGKILL)
-		}
-		<-ended
-		ended = nil
-	}
-	if err == nil && !c.Rehearsal {
-		var child *process.Child
-		if child, err = k.reaper.Adopt(pid, launcher, dismiss); err == nil {
-			return child, nil
-		}
-	}
-	if group != nil {
-		k.killAll(cgroupMembers{group}, ended)
-	} else if ended != nil {
-		k.killDescendants(info)
-		dismiss()
-	}
-	return nil, err
-}
-
-// startLauncher gives it none of the job's variables, which could change how it and runc behave, but those that mark it as the task's.
-func (k *keeper) startLauncher(command *process.Command, who *account.Account) (*process.Child, *os.File, error) {
-	env := slices.DeleteFunc(slices.Clone(command.Attr.Env), func(entry string) bool {
-		return !strings.HasPrefix(entry, markVariable+"=") && !strings.HasPrefix(entry, checkVariable+"=")
-	})
-	launcher, err := k.errandCommand(who, append(env, "PATH="+defaultPath))
-	if err != nil {
-		return nil, nil, err
-	}
-	launcher.Args[len(launcher.Args)-1], launcher.Victim, launcher.Enter = container.LaunchWord, command.Victim, command.Enter
-	launcher.Attr.Sys.Setsid = true
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	defer unix.Close(ends[1])
-	// The keeper's own standard input is /dev/null.
-	launcher.Attr.Files = append([]uintptr{uintptr(ends[1]), uintptr(ends[1]), 0}, command.Attr.Files...)
-	child, err := k.reaper.Start(launcher)
-	if err != nil {
-		unix.Close(ends[0])
-		return nil, nil, err
-	}
-	_ = unix.SetNonblock(ends[0], true)
-	return child, os.NewFile(uintptr(ends[0]), "launcher"), nil
-}
-
-// killDescendants is for a launcher without a cgroup. It is a subreaper, so while it lives, none leaves its family.
-func (k *keeper) killDescendants(launcher process.Info) {
-	if launcher.Pid == 0 {
-		return
-	}
-	launcher.Signal(unix.SIGSTOP)
-	// Each of its stages may fork once more before it is killed.
-	for range 4 {
-		table, _ := k.scanner.Scan()
-		family := slices.DeleteFunc(table.Family(func(p process.Info) bool { return p.ID == launcher.ID }), func(p process.Info) bool { return p.ID == launcher.ID || p.Dead })
-		if len(family) == 0 {
-			return
-		}
-		for _, p := range family {
-			p.Signal(unix.SIGKILL)
-		}
-	}
 }

@@ -2,7 +2,10 @@ package keeper
 
 import (
 	"errors"
+	"fmt"
 	"os"
+
+	"golang.org/x/sys/unix"
 
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
 )
@@ -40,4 +43,21 @@ func (c copies) close() (err error) {
 		err = errors.Join(err, c[1].Close())
 	}
 	return err
+}
+
+func openCopy(path string, truncate bool) (*os.File, error) {
+	// O_NONBLOCK refuses a named pipe that nobody reads, which would otherwise hang.
+	flags := unix.O_WRONLY | unix.O_CREAT | unix.O_APPEND | unix.O_CLOEXEC | unix.O_NOCTTY | unix.O_NONBLOCK
+	if truncate {
+		flags |= unix.O_TRUNC
+	}
+	// Through /proc/self/fd, as by /dev/stdout, the path would lead to the keeper's own files.
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: uint64(flags), Mode: 0o666, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		fd, err = unix.Open(path, flags, 0o666)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the output file %q: %w", brief(path), err)
+	}
+	return os.NewFile(uintptr(fd), path), nil
 }

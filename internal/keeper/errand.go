@@ -44,30 +44,18 @@ func (k *keeper) runErrand(ctx context.Context, who *account.Account, env []stri
 		}()
 		command.Enter = group.Enter
 	}
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
-	}
-	_ = unix.SetNonblock(ends[0], true)
-	conn := os.NewFile(uintptr(ends[0]), "errand")
-	defer conn.Close()
-	// The keeper's own standard input is /dev/null.
-	command.Attr.Files = []uintptr{uintptr(ends[1]), uintptr(ends[1]), 0}
-	child, err := k.reaper.Start(command)
-	unix.Close(ends[1])
+	child, err := k.startHelper(command)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start a process to fetch artifacts: %w", err)
 	}
-	// If the child has already been reaped, the id matches no process.
-	info, _ := process.Find(child.Pid)
+	conn := child.conn
+	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	result := &keeperv1.ErrandResult{}
 	if _, err = protodelim.MarshalTo(conn, errand); err == nil {
 		err = protodelim.UnmarshalFrom(bufio.NewReader(conn), result)
 	}
-	if info.Pid != 0 && info.Start <= child.By {
-		info.Signal(unix.SIGKILL)
-	}
+	child.kill()
 	<-child.Ended
 	switch {
 	case err != nil:

@@ -280,3 +280,11 @@ func explainExec(path string, err error) error {
 	}
 	return fmt.Errorf("cannot run %q: %w%s", brief(path), err, advice)
 }
+
+func (k *keeper) releaseGroup(group *isolation.Group) {
+	if group != nil {
+		if err := k.tree.Release(group); err != nil {
+			k.log.Warn("cannot remove a task's cgroup", "error", err)
+		}
+	}
+}

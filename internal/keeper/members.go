@@ -3,6 +3,7 @@ package keeper
 import (
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -118,4 +119,21 @@ func (l *lineage) empty() bool {
 		}
 	}
 	return true
+}
+
+// killAll returns once no process is left. ended is the main one's channel, or nil if that has been read.
+func (k *keeper) killAll(all members, ended <-chan process.Ending) {
+	for {
+		reaped := k.reaper.OrphanReaped()
+		if ended == nil && all.empty() {
+			return
+		}
+		all.kill()
+		select {
+		case <-ended:
+			ended = nil
+		case <-reaped:
+		case <-time.After(recheck):
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -198,21 +197,4 @@ func checkProgram(path string) error {
 		unix.Close(fd)
 	}
 	return nil
-}
-
-func openCopy(path string, truncate bool) (*os.File, error) {
-	// O_NONBLOCK refuses a named pipe that nobody reads, which would otherwise hang.
-	flags := unix.O_WRONLY | unix.O_CREAT | unix.O_APPEND | unix.O_CLOEXEC | unix.O_NOCTTY | unix.O_NONBLOCK
-	if truncate {
-		flags |= unix.O_TRUNC
-	}
-	// Through /proc/self/fd, as by /dev/stdout, the path would lead to the keeper's own files.
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: uint64(flags), Mode: 0o666, Resolve: unix.RESOLVE_NO_MAGICLINKS})
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
-		fd, err = unix.Open(path, flags, 0o666)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the output file %q: %w", brief(path), err)
-	}
-	return os.NewFile(uintptr(fd), path), nil
 }
