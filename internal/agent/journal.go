@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/heddle-scheduler/heddle/internal/boltfile"
 	keeperv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/keeper/v1"
@@ -19,9 +20,10 @@ const stateFormat = 1
 const stateFile = "state.db"
 
 var (
-	nodeBucket     = []byte("node")
-	attemptsBucket = []byte("attempts")
-	identityKey    = []byte("identity")
+	nodeBucket       = []byte("node")
+	attemptsBucket   = []byte("attempts")
+	identityKey      = []byte("identity")
+	placementPortKey = []byte("placement_port")
 )
 
 // journal is the node's identity and the attempts that it may have started. They share one
@@ -143,3 +145,28 @@ func (j *journal) write(records map[string]*keeperv1.Record) error {
 }
 
 func (j *journal) close() error { return j.db.Close() }
+
+// recall reads one of the node's notes, which only make a restarted agent wary. One that is missing or damaged is empty.
+func (j *journal) recall(key []byte, note proto.Message) {
+	if j.db.View(func(tx *bbolt.Tx) error { return boltfile.Get(tx.Bucket(nodeBucket), key, note) }) != nil {
+		proto.Reset(note)
+	}
+}
+
+func (a *Agent) remember(key []byte, note proto.Message) {
+	if err := a.journal.db.Update(func(tx *bbolt.Tx) error { return boltfile.Put(tx.Bucket(nodeBucket), key, note) }); err != nil {
+		a.log.Warn("cannot write the node's state", "error", err)
+	}
+}
+
+func (j *journal) placementPort() (port string) {
+	_ = j.db.View(func(tx *bbolt.Tx) error {
+		port = string(tx.Bucket(nodeBucket).Get(placementPortKey))
+		return nil
+	})
+	return port
+}
+
+func (j *journal) savePlacementPort(port string) error {
+	return j.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(nodeBucket).Put(placementPortKey, []byte(port)) })
+}

@@ -100,12 +100,3 @@ func (l *levels) Collect(metrics chan<- prometheus.Metric) {
 	out.Gauge("heddle_agent_queued", "Allocations that proxies wait for on the node.", float64(queued))
 	out.Gauge("heddle_agent_pressed", "Agents in this process that are taking back what they have lent.", float64(pressed))
 }
-
-func (t *table) countRunning() (count int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, n := range t.running {
-		count += n
-	}
-	return count
-}

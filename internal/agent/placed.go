@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strconv"
 
-	"go.etcd.io/bbolt"
-
 	"github.com/heddle-scheduler/heddle/internal/launch"
 	"github.com/heddle-scheduler/heddle/internal/placement"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
@@ -18,8 +16,6 @@ import (
 )
 
 const placementOff = "off"
-
-var placementPortKey = []byte("placement_port")
 
 // CheckPlacement refuses a bad Config.Placement.
 func CheckPlacement(address string) error {
@@ -105,18 +101,6 @@ func (p *placements) listen(own, manager string) error {
 	p.listening = net.JoinHostPort(host, port)
 	p.server.Serve(listener)
 	return nil
-}
-
-func (j *journal) placementPort() (port string) {
-	_ = j.db.View(func(tx *bbolt.Tx) error {
-		port = string(tx.Bucket(nodeBucket).Get(placementPortKey))
-		return nil
-	})
-	return port
-}
-
-func (j *journal) savePlacementPort(port string) error {
-	return j.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(nodeBucket).Put(placementPortKey, []byte(port)) })
 }
 
 // hear comes before the dispatcher applies a message, so that a placed task's end is taken in before it is forgotten.

@@ -254,3 +254,12 @@ func (t *table) busy(keeper string) bool {
 	defer t.mu.Unlock()
 	return t.running[keeper] > 0
 }
+
+func (t *table) countRunning() (count int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.running {
+		count += n
+	}
+	return count
+}
