@@ -146,12 +146,6 @@ func (p *Proxy) renew(a *attempt) (string, error) {
 	return response.Token, nil
 }
 
-// isGone reports whether the manager has answered that an attempt is no longer this proxy's to serve.
-func isGone(err error) bool {
-	_, gone := member.Refusal(err, connect.CodeAborted, connect.CodePermissionDenied, connect.CodeNotFound)
-	return gone
-}
-
 // keepSwept drops what no agent has said has ended. With nothing held, it sets no timer.
 func (p *Proxy) keepSwept() {
 	for sleep.Until(p.life, p.occupied) && sleep.For(p.life, p.settings.TokenLife) {

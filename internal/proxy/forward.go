@@ -59,3 +59,24 @@ func relay(err error) error {
 	}
 	return relayed
 }
+
+// inDoubt reports whether a call that failed may have taken effect, and is worth repeating.
+func inDoubt(err error) bool {
+	switch connect.CodeOf(err) {
+	case connect.CodeUnavailable, connect.CodeUnknown, connect.CodeCanceled, connect.CodeDeadlineExceeded, connect.CodeInternal:
+		return true
+	}
+	return false
+}
+
+// passing reports whether a call that failed is worth repeating as it is.
+func passing(err error) bool {
+	var answer *connect.Error
+	return inDoubt(err) || errors.As(err, &answer) && answer.Meta().Get(heddlev1.RetryAfterHeader) != ""
+}
+
+// isGone reports whether the manager has answered that an attempt is no longer this proxy's to serve.
+func isGone(err error) bool {
+	_, gone := member.Refusal(err, connect.CodeAborted, connect.CodePermissionDenied, connect.CodeNotFound)
+	return gone
+}

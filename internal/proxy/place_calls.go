@@ -76,7 +76,7 @@ func (p *place) serve(ctx context.Context, t *term, c *call) (proto.Message, err
 	case *heddlev1.ReleaseAllocationsRequest:
 		return answer(&heddlev1.ReleaseAllocationsResponse{}, p.release(ctx, t, c, request))
 	case *heddlev1.ReportProgressRequest:
-		if request.Fraction >= 0 && request.Fraction <= 1 && len(request.Message) <= maxMergedMessage {
+		if isValidProgress(request) {
 			p.during(t, func(b *placer.Book) { b.SetProgress(request) })
 			p.changed()
 			return &heddlev1.ReportProgressResponse{}, nil

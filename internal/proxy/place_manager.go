@@ -29,12 +29,6 @@ const (
 	tellDelay = 50 * time.Millisecond
 )
 
-// passing reports whether a call that failed is worth repeating as it is.
-func passing(err error) bool {
-	var answer *connect.Error
-	return inDoubt(err) || errors.As(err, &answer) && answer.Meta().Get(heddlev1.RetryAfterHeader) != ""
-}
-
 // keepGranted gets the term's grant before it is needed, and renews it.
 func (p *place) keepGranted(t *term) {
 	asked := sync.OnceFunc(func() { close(t.granted) })

@@ -3,8 +3,8 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
-	"net/http"
 	"path"
 	"strconv"
 	"sync"
@@ -16,7 +16,6 @@ import (
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
 	"github.com/heddle-scheduler/heddle/api/heddle/v1/heddlev1connect"
-	"github.com/heddle-scheduler/heddle/internal/member"
 	proxyv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/proxy/v1"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/sleep"
@@ -27,15 +26,12 @@ const (
 	laneShare = 16
 	// maxOpen bounds the calls of one procedure that are in progress at once.
 	maxOpen = 32
-	// openRetry is when to come back after that bound, and progressGap the time between merged reports.
-	openRetry   = 50 * time.Millisecond
-	progressGap = 100 * time.Millisecond
+	// openRetry is when to come back after that bound.
+	openRetry = 50 * time.Millisecond
 	// maxStagger bounds what other refused callers add to a retry-after.
 	maxStagger = time.Second
 	// noteLife is how long after a refusal the manager is still told of it.
 	noteLife = 10 * time.Second
-	// maxMergedMessage is the longest progress message that the manager takes. A longer one goes on to get its refusal.
-	maxMergedMessage = 400
 )
 
 // throttle holds one job to its limits, and merges its redundant updates. Calls that are not a master's go to tasks.
@@ -111,10 +107,7 @@ func newThrottle(l link, saved []byte) (interceptor, error) {
 func (t *throttle) state() proto.Message {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	record := &proxyv1.Throttle{Asks: make(map[string]int32, len(t.counts))}
-	for name, count := range t.counts {
-		record.Asks[name] = count
-	}
+	record := &proxyv1.Throttle{Asks: maps.Clone(t.counts)}
 	if c := t.progress; c != nil {
 		record.Progress, record.Reporter = c.request.(*heddlev1.ReportProgressRequest), &proxyv1.Caller{Key: keyOf(c.caller), Node: c.caller.Node}
 	}
@@ -243,168 +236,5 @@ func acquire(ctx context.Context, turn chan struct{}) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-func (t *throttle) setCount(name string, count int32) {
-	count = max(count, 0)
-	t.total += int64(count) - int64(t.counts[name])
-	if t.counts[name] = count; count == 0 {
-		delete(t.counts, name)
-	}
-}
-
-func (t *throttle) setAsks(ctx context.Context, c *call, request *heddlev1.SetAsksRequest) (proto.Message, error) {
-	if err := acquire(ctx, t.asking); err != nil {
-		return nil, err
-	}
-	defer func() { <-t.asking }()
-	if redundant, err := t.judgeAsks(c, request); err != nil {
-		return nil, err
-	} else if redundant {
-		return &heddlev1.SetAsksResponse{}, nil
-	}
-	if err := t.admit(ctx, c); err != nil {
-		return nil, err
-	}
-	response, err := t.forward(ctx, c)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err != nil && !inDoubt(err) {
-		return nil, err
-	}
-	current := err == nil && sessionOf(c) == t.session
-	for _, ask := range request.Asks {
-		if delete(t.sent, ask.Name); current && ask.Count > 0 {
-			t.sent[ask.Name] = ask
-		}
-		if err == nil || ask.Count > t.counts[ask.Name] {
-			t.setCount(ask.Name, ask.Count)
-		}
-	}
-	if current {
-		t.sequence = max(t.sequence, request.Sequence)
-	}
-	t.changed()
-	return response, err
-}
-
-// inDoubt reports whether a call that failed may have taken effect, and is worth repeating.
-func inDoubt(err error) bool {
-	switch connect.CodeOf(err) {
-	case connect.CodeUnavailable, connect.CodeUnknown, connect.CodeCanceled, connect.CodeDeadlineExceeded, connect.CodeInternal:
-		return true
-	}
-	return false
-}
-
-// judgeAsks refuses a request, or reports whether it would change nothing.
-func (t *throttle) judgeAsks(c *call, request *heddlev1.SetAsksRequest) (redundant bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	// The manager has not seen the numbers of merged requests, so it could not tell.
-	if sessionOf(c) == t.session && request.Sequence != 0 && request.Sequence < t.sequence {
-		return false, connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("the request with sequence %d was overtaken by %d", request.Sequence, t.sequence))
-	}
-	total, named := t.total, make(map[string]bool, len(request.Asks))
-	redundant = t.answersFor(c)
-	for _, ask := range request.Asks {
-		redundant = redundant && !named[ask.Name] && proto.Equal(ask, t.sent[ask.Name])
-		if total += int64(max(ask.Count, 0)); !named[ask.Name] {
-			total -= int64(t.counts[ask.Name])
-		}
-		named[ask.Name] = true
-	}
-	if redundant {
-		t.sequence = max(t.sequence, request.Sequence)
-	} else if total > int64(t.settings.Asks) && total > t.total {
-		limit := fmt.Sprintf("limited to asks for %d allocations (--master-asks)", t.settings.Asks)
-		return false, t.refuse(limit, fmt.Sprintf("this request would raise them from %d to %d; ask for fewer", t.total, total), 0)
-	}
-	return redundant, nil
-}
-
-// reportProgress sends a report at once if it can. Otherwise one that the manager would take replaces any that waits.
-func (t *throttle) reportProgress(ctx context.Context, c *call, request *heddlev1.ReportProgressRequest) (proto.Message, error) {
-	t.mu.Lock()
-	mergeable := t.answersFor(c) && request.Fraction >= 0 && request.Fraction <= 1 && len(request.Message) <= maxMergedMessage
-	if mergeable {
-		merge := t.flushing || len(t.reporting) > 0
-		if !merge {
-			_, err := t.charge(c, false)
-			merge = err != nil
-		}
-		if merge {
-			t.postpone(c)
-			t.mu.Unlock()
-			return &heddlev1.ReportProgressResponse{}, nil
-		}
-	}
-	older := t.progress
-	t.mu.Unlock()
-	if !mergeable {
-		if err := t.admit(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	if err := acquire(ctx, t.reporting); err != nil {
-		return nil, err
-	}
-	defer func() { <-t.reporting }()
-	response, err := t.forward(ctx, c)
-	if err == nil {
-		t.settle(older)
-	}
-	return response, err
-}
-
-// postpone makes a report the one that waits. The caller holds mu.
-func (t *throttle) postpone(c *call) {
-	t.progress = c
-	if t.changed(); t.flushing {
-		return
-	}
-	t.flushing = true
-	t.background(func(ctx context.Context) {
-		// The gap also leaves most of a low rate to the other calls.
-		for more := true; more && sleep.For(ctx, max(progressGap, 2*time.Second/time.Duration(t.settings.Rate))); {
-			t.deliverProgress(ctx)
-			t.mu.Lock()
-			more = t.progress != nil
-			t.flushing = more
-			t.mu.Unlock()
-		}
-	})
-}
-
-// deliverProgress sends the report that waits, if there is one. After an outage it still waits.
-func (t *throttle) deliverProgress(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, member.AnswerTimeout)
-	defer cancel()
-	if acquire(ctx, t.reporting) != nil {
-		return
-	}
-	defer func() { <-t.reporting }()
-	t.mu.Lock()
-	c, wait := t.progress, time.Duration(0)
-	if c != nil {
-		wait = t.spend(time.Now(), proto.Size(c.request))
-	}
-	t.mu.Unlock()
-	if c == nil || !sleep.For(ctx, wait) {
-		return
-	}
-	if _, err := t.forward(ctx, &call{procedure: c.procedure, caller: c.caller, request: c.request, header: http.Header{}}); err == nil || !inDoubt(err) {
-		t.settle(c)
-	}
-}
-
-// settle drops a report that waited, unless a newer one has taken its place.
-func (t *throttle) settle(c *call) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if c != nil && t.progress == c {
-		t.progress = nil
-		t.changed()
 	}
 }
