@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 	"time"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -53,16 +55,7 @@ type Estimator interface {
 func paced(ctx context.Context, source Source, decide func(Sample) Estimate) iter.Seq2[Estimate, error] {
 	return func(yield func(Estimate, error) bool) {
 		for ctx.Err() == nil && yield(decide(source()), nil) {
-			sleep(ctx, pace)
+			sleep.For(ctx, pace)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/heddle-scheduler/heddle/internal/resource"
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -47,7 +48,7 @@ func Follow(ctx context.Context, estimator Estimator, source Source) <-chan Leve
 			if time.Since(began) >= longestPause {
 				pause = firstPause
 			}
-			if sleep(ctx, pause); ctx.Err() != nil {
+			if !sleep.For(ctx, pause) {
 				return
 			}
 		}
@@ -78,7 +79,7 @@ func (f *follower) run(ctx context.Context, estimator Estimator) error {
 			estimate.Valid = validity
 		}
 		f.set(Level{Lendable: estimate.Lendable, Reason: estimate.Reason}, estimate.Valid)
-		if sleep(ctx, rest); ctx.Err() != nil {
+		if !sleep.For(ctx, rest) {
 			break
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 // estimatorFunc takes one sample, and then does as it likes.
@@ -86,8 +88,8 @@ func TestAStalledConsumerGetsTheNewestAndStallsNothing(t *testing.T) {
 func TestAStuckEstimatorLendsNothingUntilItGoesOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		levels := following(t, estimatorFunc(func(ctx context.Context, yield func(Estimate, error) bool) {
-			for sleep(ctx, time.Minute); yield(lendsCPU(9000, 3*time.Second), nil); {
-				sleep(ctx, time.Minute)
+			for sleep.For(ctx, time.Minute); yield(lendsCPU(9000, 3*time.Second), nil); {
+				sleep.For(ctx, time.Minute)
 			}
 		}), steadySample)
 		wantNothingLent(t, levelAfter(t, levels, validity), "no estimate yet")
@@ -109,7 +111,7 @@ func TestAFailingEstimatorLendsNothingAndIsStartedAgainEverLater(t *testing.T) {
 				return
 			}
 			if len(starts) == 9 {
-				sleep(ctx, 100*time.Second)
+				sleep.For(ctx, 100*time.Second)
 			}
 			yield(Estimate{}, errors.New("no sensor"))
 		}), steadySample)

@@ -12,6 +12,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
 const (
@@ -91,7 +93,7 @@ func (p program) converse(ctx context.Context, source Source, stdin io.WriteClos
 // offer keeps the newest sample in the channel, so that a program that does not read holds nothing up.
 func offer(ctx context.Context, source Source, samples chan Sample) {
 	defer close(samples)
-	for sleep(ctx, pace); ctx.Err() == nil; sleep(ctx, pace) {
+	for sleep.For(ctx, pace) {
 		replace(samples, source())
 	}
 }
@@ -100,7 +102,7 @@ func offer(ctx context.Context, source Source, samples chan Sample) {
 func newestLines(ctx context.Context, r io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		pieces := bufio.NewScanner(readerFunc(func(p []byte) (int, error) {
-			defer sleep(ctx, readPause)
+			defer sleep.For(ctx, readPause)
 			return r.Read(p)
 		}))
 		pieces.Buffer(make([]byte, maxLine), maxLine)
