@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	maxManagers = 16
+	// MaxManagers is the most that a card may have.
+	MaxManagers = 16
 	maxAddress  = 260
 	maxCA       = 8 << 10
 )
@@ -37,8 +38,8 @@ func Authority(card *heddlev1.Card) (*x509.Certificate, error) {
 
 // CheckManagers refuses what cannot be the addresses of a cluster's managers.
 func CheckManagers(addresses []string) error {
-	if len(addresses) == 0 || len(addresses) > maxManagers {
-		return fmt.Errorf("the card has %d managers; it needs the HOST:PORT of 1 to %d", len(addresses), maxManagers)
+	if len(addresses) == 0 || len(addresses) > MaxManagers {
+		return fmt.Errorf("the card has %d managers; it needs the HOST:PORT of 1 to %d", len(addresses), MaxManagers)
 	}
 	for _, address := range addresses {
 		host, port, _ := net.SplitHostPort(address)

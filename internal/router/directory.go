@@ -34,8 +34,6 @@ const (
 	renewAfter = time.Hour
 	// fetchGap bounds the fetches that strangers can cause.
 	fetchGap = 100 * time.Millisecond
-	// maxManagers is the most that a card may have.
-	maxManagers = 16
 )
 
 // view is one directory, made ready for use. It never changes.
@@ -146,7 +144,7 @@ func (r *Router) refetch() <-chan struct{} {
 func (r *Router) ownCard(name string, managers []string) *heddlev1.Card {
 	card := &heddlev1.Card{Cluster: name, Ca: r.config.Identity.CA}
 	for _, address := range slices.Concat(r.config.Identity.Managers, managers) {
-		if !slices.Contains(card.Managers, address) && len(card.Managers) < maxManagers {
+		if !slices.Contains(card.Managers, address) && len(card.Managers) < peer.MaxManagers {
 			card.Managers = append(card.Managers, address)
 		}
 	}
