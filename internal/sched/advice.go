@@ -3,6 +3,7 @@ package sched
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/heddle-scheduler/heddle/internal/resource"
@@ -98,8 +99,12 @@ func (s *Scheduler) adviseSmaller(a *Ask, sh *shape) (advice []string) {
 		spec.Parts = []Part{p}
 		return fits(spec)
 	}
-	if n := largest(int64(part.Count), func(n int64) bool { return sh.single() || int(n) >= a.Nodes && with(Part{part.Size, int(n)}) }); n > 0 && !sh.single() {
-		advice = append(advice, fmt.Sprintf("%s would fit now", count(int(n), "task")))
+	if !sh.single() {
+		// A gang that is spread over nodes has at least one task for each.
+		fewest := max(a.Nodes, 1)
+		if n := largest(int64(part.Count-fewest+1), func(n int64) bool { return with(Part{part.Size, fewest - 1 + int(n)}) }); n > 0 {
+			advice = append(advice, fmt.Sprintf("%s would fit now", count(fewest-1+int(n), "task")))
+		}
 	}
 	for name, amount := range part.Size.All() {
 		step := int64(resource.Unit)
@@ -115,15 +120,7 @@ func (s *Scheduler) adviseSmaller(a *Ask, sh *shape) (advice []string) {
 
 // largest returns the largest n from 1 to below-1 that is ok, or 0. It takes ok to hold up to some n and not beyond.
 func largest(below int64, ok func(int64) bool) int64 {
-	low := int64(0)
-	for below-low > 1 {
-		if middle := (low + below) / 2; ok(middle) {
-			low = middle
-		} else {
-			below = middle
-		}
-	}
-	return low
+	return int64(sort.Search(int(below)-1, func(i int) bool { return !ok(int64(i) + 1) }))
 }
 
 // queueAhead returns a sibling, of the ask's queue or of one above it, that waits and is served first.
