@@ -24,7 +24,8 @@ func (c *Core) RouteTerminal(h Holder, request *heddlev1.ResizeTerminalRequest) 
 	if err != nil || route.Key == nil {
 		return route, err
 	}
-	e, err := c.findJob(request.Job)
+	// A task need not name its own job.
+	e, err := c.findJob(cmp.Or(request.Job, route.Key.Job))
 	switch {
 	case err != nil:
 		return Route{}, err
