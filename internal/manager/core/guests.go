@@ -114,8 +114,10 @@ func (c *Core) launchGuest(h Holder, request *heddlev1.LaunchTaskRequest) (*hedd
 		return nil, errElsewhere(e.remoteOf(a))
 	case a.Ended() || e.StopCause(a) != "":
 		return nil, refuse(connect.CodeFailedPrecondition, "rank %d of job %s is being stopped", e.Ranks.At(a.Index), e.name)
-	case running >= maxRunningGuests || c.activeBytes > c.config.maxActiveBytes():
-		return nil, refuse(connect.CodeResourceExhausted, "the job runs %d guests, and either it or the cluster's records are at their limit", running)
+	case running >= maxRunningGuests:
+		return nil, refuse(connect.CodeResourceExhausted, "job %s runs its limit of %d guests; stop some, or wait for them to end", e.name, maxRunningGuests)
+	case c.recordsFull():
+		return nil, errRecordsFull()
 	}
 	c.step()
 	e.lastGuest++

@@ -75,3 +75,25 @@ func TestOnlyTheLastGuestsAreKept(t *testing.T) {
 		t.Fatalf("%d records are left of %d guests", len(w.records)-before, keptGuests+10)
 	}
 }
+
+func TestATaskResizesAGuestsTerminalWithoutNamingItsJob(t *testing.T) {
+	w := newWorld(t, cores(1))
+	id, ranks := w.start(specOf(1, nil))
+	task, size := ranks[0].holder(), &heddlev1.Terminal{Rows: 24, Columns: 80}
+	launch := &heddlev1.LaunchTaskRequest{Name: "shell", Beside: &heddlev1.Host{}, Command: []string{"sh"}, Stdin: true, Terminal: size}
+	guest := must(w.LaunchTask(w.now, task, launch)).Task.Guest
+	w.settle()
+	route, err := w.RouteTerminal(task, &heddlev1.ResizeTerminalRequest{Guest: guest, Terminal: size})
+	if err != nil || route.Key.Job != id || route.Key.Guest != guest {
+		t.Fatalf("got the route %v and %v, and want guest %d of job %s", route, err, guest, id)
+	}
+}
+
+func TestAFullStoreRefusesAGuestAndSaysSo(t *testing.T) {
+	w := newWorld(t, cores(1))
+	id, ranks := w.start(specOf(1, nil))
+	w.activeBytes += w.Core.config.maxActiveBytes()
+	_, err := w.exec(ranks[0].holder(), id, "g", &heddlev1.Host{})
+	w.activeBytes -= w.Core.config.maxActiveBytes()
+	w.refused(err, connect.CodeResourceExhausted, "the records of unfinished jobs are at their limit; wait")
+}

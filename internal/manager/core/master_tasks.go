@@ -55,15 +55,18 @@ func (c *Core) taskChanged(now time.Time, e *entry, task *recordv1.Task) {
 }
 
 func (m *master) checkEvents() error {
-	if len(m.after(m.Acknowledged)) >= jobspec.MaxEvents {
-		return refuse(connect.CodeResourceExhausted, "%d events are unacknowledged, which is the limit; read them before you go on", len(m.events))
+	if unread := len(m.after(m.Acknowledged)); unread >= jobspec.MaxEvents {
+		return refuse(connect.CodeResourceExhausted, "%d events are unacknowledged, which is the limit; read them before you go on", unread)
 	}
 	return nil
 }
 
 func (c *Core) checkRoomForTask(e *entry) error {
-	if tasks := len(e.master.tasks); tasks >= job.MaxArrayTasks || c.activeBytes > c.config.maxActiveBytes() {
-		return refuse(connect.CodeResourceExhausted, "the job has launched %d tasks, and either it or the cluster's records are at their limit", tasks)
+	switch {
+	case len(e.master.tasks) >= job.MaxArrayTasks:
+		return refuse(connect.CodeResourceExhausted, "job %s has launched its limit of %d tasks; go on in another job", e.name, job.MaxArrayTasks)
+	case c.recordsFull():
+		return errRecordsFull()
 	}
 	return e.master.checkEvents()
 }

@@ -42,7 +42,7 @@ func (c *Core) Join(now, issued time.Time, name string, publicKey []byte, proxy 
 	case taken || c.proxies[name] != nil:
 		return refuse(connect.CodeAlreadyExists, "a node or proxy named %q has already joined; choose another --name or, if that one is gone for good, run `heddle nodes remove %s`", name, name)
 	case c.nodes.Len()+len(c.proxies) >= maxNodes:
-		return refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d nodes", maxNodes)
+		return refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d nodes; `heddle nodes remove` frees the place of one that is gone", maxNodes)
 	}
 	c.step()
 	c.admitPeer(now, name, publicKey, proxy)

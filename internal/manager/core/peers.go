@@ -77,7 +77,7 @@ func (c *Core) AddPeer(caller *User, card *heddlev1.Card, ca []byte) (*heddlev1.
 	case p != nil && !bytes.Equal(ca, p.CaCertificate):
 		return nil, refuse(connect.CodeAlreadyExists, "the peer %s has another certificate authority than this card; if that cluster was made anew, first run `heddle peers remove %[1]s`", p.Name)
 	case p == nil && c.federation.peers.Len() >= maxPeers:
-		return nil, refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d peers", maxPeers)
+		return nil, refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d peers; `heddle peers remove` frees a place", maxPeers)
 	case p == nil:
 		p = c.addPeer(&recordv1.Peer{Name: card.Cluster, CaCertificate: ca})
 	}

@@ -42,7 +42,7 @@ func (c *Core) IssueGrant(now time.Time, p Peer, request *proxyv1.IssueGrantRequ
 	switch {
 	case e.HeldBy != "" || e.Standby() != nil:
 		return nil, refuse(connect.CodeFailedPrecondition, "job %s is on hold or in a handoff, so only the manager places its tasks", e.name)
-	case m.RankBlocks >= maxRankBlocks || len(m.tasks) >= job.MaxArrayTasks || c.activeBytes > c.config.maxActiveBytes():
+	case m.RankBlocks >= maxRankBlocks || len(m.tasks) >= job.MaxArrayTasks || c.recordsFull():
 		return nil, refuse(connect.CodeFailedPrecondition, "job %s has used up the ranks for proxies, or the records are at their limit, so only the manager places its tasks", e.name)
 	case m.RankBlocks == 0 || request.FirstRank != firstRankOf(m.RankBlocks-1):
 		c.step()

@@ -31,6 +31,13 @@ func (c Config) storeBytes() int64 { return min(cmp.Or(c.StoreBytes, largestStor
 
 func (c Config) maxActiveBytes() int64 { return c.storeBytes() / 8 * 3 }
 
+// recordsFull reports whether unfinished jobs may add nothing more that a caller can do without.
+func (c *Core) recordsFull() bool { return c.activeBytes > c.config.maxActiveBytes() }
+
+func errRecordsFull() error {
+	return refuse(connect.CodeResourceExhausted, "the records of unfinished jobs are at their limit; wait for some to end")
+}
+
 // environment is stored once for all the revisions that have it.
 type environment struct {
 	*recordv1.Environment

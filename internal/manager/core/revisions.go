@@ -81,10 +81,10 @@ func (c *Core) storeRevision(e *entry) {
 
 func (c *Core) checkRevisions(e *entry) error {
 	if len(e.revisions) >= maxRevisions {
-		return refuse(connect.CodeResourceExhausted, "job %s has its limit of %d revisions", e.name, maxRevisions)
+		return refuse(connect.CodeResourceExhausted, "job %s has its limit of %d revisions; to change it further, submit it again", e.name, maxRevisions)
 	}
-	if c.activeBytes > c.config.maxActiveBytes() && e.Lasting() {
-		return refuse(connect.CodeResourceExhausted, "the records of unfinished jobs are at their limit; wait for some to end")
+	if c.recordsFull() && e.Lasting() {
+		return errRecordsFull()
 	}
 	return nil
 }

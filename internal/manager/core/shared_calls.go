@@ -113,7 +113,7 @@ func (c *Core) SetValue(_ time.Time, h Holder, request *heddlev1.SetValueRequest
 		if !request.Keep {
 			write.Epoch = e.Gang.Attempt
 		}
-		if c.activeBytes > c.config.maxActiveBytes() && !request.Delete && len(request.Value) > coord.MaxText {
+		if c.recordsFull() && !request.Delete && len(request.Value) > coord.MaxText {
 			return refuse(connect.CodeResourceExhausted, "the cluster's records are at their limit, so it takes no value over %d bytes until some jobs end", coord.MaxText)
 		}
 		response.Version, err = e.shared.Set(call, write)

@@ -118,7 +118,7 @@ func (c *Core) AddShim(now time.Time, caller *User, request *heddlev1.AddShimReq
 	if err := c.checkFreeName(request.Name); err != nil {
 		return nil, err
 	} else if c.shims.byName.Len() >= maxShims {
-		return nil, refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d shims", maxShims)
+		return nil, refuse(connect.CodeResourceExhausted, "the cluster has its limit of %d shims; `heddle shims remove` frees a place", maxShims)
 	}
 	c.step()
 	s := c.addShim(&recordv1.Shim{Name: request.Name, TokenDigest: digest, MaxCapacity: request.MaxCapacity})
