@@ -2,7 +2,6 @@ package manager
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -55,9 +54,5 @@ func submitResult(job *heddlev1.Job, err error) *heddlev1.SubmitResult {
 	if err == nil {
 		return &heddlev1.SubmitResult{Job: job}
 	}
-	message := err.Error()
-	if refusal, ok := errors.AsType[*connect.Error](err); ok {
-		message = refusal.Message()
-	}
-	return &heddlev1.SubmitResult{Code: int32(connect.CodeOf(err)), Message: message}
+	return &heddlev1.SubmitResult{Code: int32(connect.CodeOf(err)), Message: core.MessageOf(err)}
 }

@@ -51,13 +51,18 @@ func (c *Core) Cancel(now time.Time, caller *User, id string) (*heddlev1.Job, er
 		return nil, err
 	}
 	c.cancelUnknown(e.name)
+	c.dismiss(now, e, "cancelled by "+caller.Name)
+	return c.jobView(caller, e), nil
+}
+
+// dismiss cancels a job, as a step, unless it is already ending.
+func (c *Core) dismiss(now time.Time, e *entry, why string) {
 	if !e.Ending() {
 		c.step()
-		stop := e.Cancel(now, job.ByCancel, "cancelled by "+caller.Name)
+		stop := e.Cancel(now, job.ByCancel, why)
 		c.changed(now, e)
 		c.stop(e, stop)
 	}
-	return c.jobView(caller, e), nil
 }
 
 // Hold keeps a job from starting any more tasks. An admin's hold replaces the user's own.

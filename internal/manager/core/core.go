@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -166,3 +167,11 @@ func refuse(code connect.Code, format string, args ...any) error {
 }
 
 func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err) }
+
+// MessageOf returns the words of a refusal, without its code.
+func MessageOf(err error) string {
+	if refusal, ok := errors.AsType[*connect.Error](err); ok {
+		return refusal.Message()
+	}
+	return err.Error()
+}

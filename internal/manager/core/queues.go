@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -108,11 +109,8 @@ func (c *Core) ListQueues(request *heddlev1.ListQueuesRequest) (*heddlev1.ListQu
 func queueView(q sched.QueueStatus) *heddlev1.Queue {
 	view := &heddlev1.Queue{
 		Name: q.Path, State: "open", Weight: q.Weight, Policy: string(q.Policy), Share: q.Share, Jobs: int32(q.Apps),
-		Guaranteed: map[string]float64{}, Max: inAPIUnits(q.Max), UserMax: inAPIUnits(q.UserMax),
+		Guaranteed: inAPIUnits(maps.Collect(q.Guaranteed.All())), Max: inAPIUnits(q.Max), UserMax: inAPIUnits(q.UserMax),
 		Allocated: q.Allocated.Map(), Preemptible: q.Preemptible.Map(), Revocable: q.Revocable.Map(), Pending: q.Pending,
-	}
-	for name, amount := range q.Guaranteed.All() {
-		view.Guaranteed[name] = resource.ToFloat(name, amount)
 	}
 	if q.Draining {
 		view.State = "draining"

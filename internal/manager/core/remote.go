@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -352,13 +351,6 @@ func (c *Core) routeRemote(task *recordv1.Task, a *job.Attempt) (Route, error) {
 		return Route{}, refuse(connect.CodeUnavailable, "cluster %s is out of reach", cluster)
 	}
 	return Route{Cluster: cluster, Key: &agentv1.AttemptKey{Job: standIn, Rank: task.Rank, Attempt: int32(a.Number)}, Running: !a.Ended()}, nil
-}
-
-func messageOf(err error) string {
-	if refusal, ok := errors.AsType[*connect.Error](err); ok {
-		return refusal.Message()
-	}
-	return err.Error()
 }
 
 // silentPeerOf explains a job whose tasks at a peer may only seem to run.

@@ -156,8 +156,7 @@ func (c *Core) Readmit(now time.Time, p Peer) {
 	if c.era() == 0 || isNode && bytes.Equal(n.PublicKey, p.PublicKey) || bytes.Equal(c.proxies[p.Name], p.PublicKey) {
 		return
 	}
-	sum := sha256.Sum256(p.PublicKey)
-	key := binary.BigEndian.Uint64(sum[:])
+	key := readmissionKey(p.PublicKey)
 	// A certificate says its time in whole seconds.
 	i := slices.IndexFunc(c.cluster.Restores, func(r *recordv1.Restore) bool {
 		return !p.Issued.Before(timeOf(r.BackedUp).Truncate(time.Second)) && !p.Issued.After(timeOf(r.Restored))
@@ -180,14 +179,19 @@ func (c *Core) Readmit(now time.Time, p Peer) {
 	}
 }
 
+// readmissionKey is what the cluster's record keeps of a public key.
+func readmissionKey(publicKey []byte) uint64 {
+	sum := sha256.Sum256(publicKey)
+	return binary.BigEndian.Uint64(sum[:])
+}
+
 func (c *Core) wasReadmitted(key uint64) bool {
 	return slices.ContainsFunc(c.cluster.Restores, func(r *recordv1.Restore) bool { return slices.Contains(r.Readmitted, key) })
 }
 
 // barReadmission is part of the step that removes a key, whose certificate may have been renewed after the backup.
 func (c *Core) barReadmission(publicKey []byte) {
-	sum := sha256.Sum256(publicKey)
-	if key := binary.BigEndian.Uint64(sum[:]); c.era() > 0 && !c.wasReadmitted(key) {
+	if key := readmissionKey(publicKey); c.era() > 0 && !c.wasReadmitted(key) {
 		r := c.cluster.Restores[c.era()-1]
 		r.Readmitted = append(r.Readmitted, key)
 		c.touch(ref{kind: clusterRecord})

@@ -392,7 +392,7 @@ func TestWhenEitherSideEndsTheTrustTheOtherLetsGo(t *testing.T) {
 		if refusal, ok := errors.AsType[*connect.Error](err); !ok || refusal.Meta().Get(peerv1.StrangerHeader) == "" {
 			t.Fatalf("%s answers %v", remover, err)
 		}
-		other.Distrusted(other.now, remover, messageOf(err))
+		other.Distrusted(other.now, remover, MessageOf(err))
 		p.west.finishAll()
 		if p.read(); fmt.Sprint(p.held) != "map[west/1.1:false west/1.2:false]" || p.west.job("1").State != "cancelled" {
 			t.Errorf("after %s has ended it, the master has %v, and its stand-in is %s", remover, p.held, p.west.job("1").State)

@@ -85,16 +85,6 @@ func (c *Core) admitStandIn(now time.Time, p *peerCluster, pass *auth.Pass, s *S
 	return e, err
 }
 
-// dismiss cancels a stand-in.
-func (c *Core) dismiss(now time.Time, e *entry, why string) {
-	if !e.Ending() {
-		c.step()
-		stop := e.Cancel(now, job.ByCancel, why)
-		c.changed(now, e)
-		c.stop(e, stop)
-	}
-}
-
 // passedTo returns the stand-in that a job's pass is for.
 func (c *Core) passedTo(pass *auth.Pass, id string) (*entry, error) {
 	p, err := c.issuer(pass, auth.RoleJob)
@@ -145,7 +135,7 @@ func (c *Core) Steer(now time.Time, pass *auth.Pass, request *peerv1.SteerReques
 			continue
 		}
 		if err := c.setAsks(now, e, &heddlev1.SetAsksRequest{Asks: []*heddlev1.Ask{ask}}, false); err != nil {
-			response.Refusals[ask.Name] = messageOf(err)
+			response.Refusals[ask.Name] = MessageOf(err)
 		}
 	}
 	for _, order := range request.Orders {
@@ -163,7 +153,7 @@ func (c *Core) carryOut(now time.Time, e *entry, order *peerv1.Order) *peerv1.Re
 		if _, err := e.usable(order.Allocation); err == nil || e.master.byName[launch.Name] != nil {
 			receipt.Task = launch.Name
 			if _, err := c.launchTask(now, e, launch, order.Rank); err != nil {
-				receipt.Refusal = messageOf(err)
+				receipt.Refusal = MessageOf(err)
 			}
 		}
 	}
