@@ -85,7 +85,7 @@ func (m grantService) WatchSession(ctx context.Context, request *proxyv1.WatchSe
 	for sent := (*proxyv1.WatchSessionResponse)(nil); ; {
 		state, err := do(ctx, l, func(now time.Time) (*proxyv1.WatchSessionResponse, error) {
 			w.leave()
-			state, err := l.core.WatchSession(now, peerOf(ctx), request)
+			state, err := l.core.WatchSession(now, l.peer(ctx, now), request)
 			if err == nil {
 				w.join(core.Topic{Job: request.Applicant.Session.Job})
 			}
