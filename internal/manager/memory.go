@@ -6,11 +6,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/heddle-scheduler/heddle/internal/store"
-	"github.com/heddle-scheduler/heddle/internal/telemetry"
 )
 
 // DefaultMemoryTarget leaves room within 1 GB for the program and an embedded store's file.
@@ -91,19 +86,3 @@ func readMetric(name string) int64 {
 }
 
 func liveHeap() int64 { return readMetric("/gc/heap/live:bytes") }
-
-// sizeMetrics tells what the manager and its store take, which a standby can too.
-type sizeMetrics struct{ manager *Manager }
-
-// Describe names nothing, since the store may not answer.
-func (sizeMetrics) Describe(chan<- *prometheus.Desc) {}
-
-func (s sizeMetrics) Collect(samples chan<- prometheus.Metric) {
-	out, m := telemetry.Samples(samples), s.manager
-	out.Gauge("heddle_manager_live_heap_bytes", "The heap that the latest collection kept.", float64(liveHeap()))
-	out.Gauge("heddle_store_quota_bytes", "The quota that the bounds on jobs follow.", float64(cmp.Or(m.config.Core.StoreBytes, store.DefaultQuota)))
-	if file, used, err := store.Size(m.ctx, m.etcd.Client); err == nil {
-		out.Gauge("heddle_store_file_bytes", "The largest file of etcd's members, which is what the quota counts.", float64(file))
-		out.Gauge("heddle_store_used_bytes", "The part of that file that is not free.", float64(used))
-	}
-}

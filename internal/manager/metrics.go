@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/manager/core"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/sched"
+	"github.com/heddle-scheduler/heddle/internal/store"
 	"github.com/heddle-scheduler/heddle/internal/telemetry"
 )
 
@@ -107,5 +109,21 @@ func collectQueues(out telemetry.Samples, queues []sched.QueueStatus) {
 		amounts(out, "heddle_queue_preemptible", "What a queue's preemptible tasks hold", q.Preemptible.Map(), "queue", q.Path)
 		amounts(out, "heddle_queue_revocable", "What a queue's revocable tasks hold", q.Revocable.Map(), "queue", q.Path)
 		amounts(out, "heddle_queue_pending", "What a queue's asks wait for", q.Pending, "queue", q.Path)
+	}
+}
+
+// sizeMetrics tells what the manager and its store take, which a standby can too.
+type sizeMetrics struct{ manager *Manager }
+
+// Describe names nothing, since the store may not answer.
+func (sizeMetrics) Describe(chan<- *prometheus.Desc) {}
+
+func (s sizeMetrics) Collect(samples chan<- prometheus.Metric) {
+	out, m := telemetry.Samples(samples), s.manager
+	out.Gauge("heddle_manager_live_heap_bytes", "The heap that the latest collection kept.", float64(liveHeap()))
+	out.Gauge("heddle_store_quota_bytes", "The quota that the bounds on jobs follow.", float64(cmp.Or(m.config.Core.StoreBytes, store.DefaultQuota)))
+	if file, used, err := store.Size(m.ctx, m.etcd.Client); err == nil {
+		out.Gauge("heddle_store_file_bytes", "The largest file of etcd's members, which is what the quota counts.", float64(file))
+		out.Gauge("heddle_store_used_bytes", "The part of that file that is not free.", float64(used))
 	}
 }
