@@ -65,7 +65,7 @@ func Verdict(code int, message string) Failure {
 	return f
 }
 
-// Launch begins a task for the master, and returns its only attempt.
+// Launch begins a task for the master, and returns its first attempt.
 func (j *Job) Launch(now time.Time, rank int, slot Slot) *Attempt {
 	j.Master.Tasks++
 	j.Ranks.spans = j.masterRanks(j.Master.Tasks).spans

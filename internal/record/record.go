@@ -88,8 +88,8 @@ func AllocationsKey(id uint64, chunk int) string {
 // AsksKey returns the key of a master's asks.
 func AsksKey(id uint64) string { return JobPrefix(id) + "asks" }
 
-// TaskKey returns the key of a task that a master has launched.
-func TaskKey(id uint64, rank int) string { return fmt.Sprintf("%stask/%08x", JobPrefix(id), rank) }
+// TaskKey returns the key of a task that a master has launched. Its number need not be its rank.
+func TaskKey(id uint64, number int) string { return fmt.Sprintf("%stask/%08x", JobPrefix(id), number) }
 
 // EventKey returns the key of an event for a master.
 func EventKey(id uint64, number int) string {

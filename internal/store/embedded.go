@@ -43,7 +43,6 @@ const (
 
 // Embedded is an etcd server in this process, with no listener.
 type Embedded struct {
-	clientv3.KV
 	// Existed says that the folder has held a cluster, so that finding none in it means damage.
 	Existed bool
 
@@ -77,7 +76,7 @@ func StartEmbedded(ctx context.Context, dir string, used bool, quota int64, log 
 		return nil, fmt.Errorf("%w: etcd was not ready after %v", record.ErrDamaged, readyAfter)
 	}
 	e.client = v3client.New(e.etcd.Server)
-	e.KV, e.client.Maintenance = e.client.KV, ownMaintenance{e.client.Maintenance, e.etcd.Server}
+	e.client.Maintenance = ownMaintenance{e.client.Maintenance, e.etcd.Server}
 	return e, nil
 }
 
