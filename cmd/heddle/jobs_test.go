@@ -288,3 +288,11 @@ func TestUsers(t *testing.T) {
 		t.Errorf("after login, ada's jobs are %+v", jobs)
 	}
 }
+
+func TestALimitOfZeroIsNotTakenForTheDefault(t *testing.T) {
+	t.Parallel()
+	c := newFolder(t)
+	for _, flag := range []string{"--log-limit", "--artifact-limit", "--max-processes"} {
+		c.fails(1, flag, "agent", "--dir", "agent", flag, "0")
+	}
+}

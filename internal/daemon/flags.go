@@ -139,17 +139,11 @@ func addNodeFlags(flags *pflag.FlagSet) *nodeFlags {
 	})
 	flags.StringVar(&f.Isolation, "isolation", "auto", "the `MODE`: cgroup, none, or auto for cgroups where they can be written")
 	flags.BoolVar(&f.ShareAccount, "share-account", false, "without root, run every user's tasks, as this account")
-	flags.Int64Var(&f.MaxProcesses, "max-processes", 0, "the most processes and threads that one task may have (default 16384)")
-	flags.Func("log-limit", "the `SIZE` of the newest output kept of each attempt (default 64Mi)", func(text string) (err error) {
-		f.LogLimit, err = resource.Parse(resource.Mem, text)
-		return err
-	})
+	flags.Int64Var(&f.MaxProcesses, "max-processes", agent.DefaultMaxProcesses, "the most processes and threads that one task may have")
+	sizeFlag(flags, &f.LogLimit, "log-limit", "the `SIZE` of the newest output kept of each attempt (default 64Mi)")
 	timeFlag(flags, &f.LogRetention, "log-retention", "the `TIME` for which an ended attempt's log is kept (default 7d)")
 	flags.StringVar(&f.ArtifactDir, "artifact-dir", "", "the `FOLDER` for each account's cache of artifacts (default: the state folder, and for other accounts /var/cache/heddle-artifacts)")
-	flags.Func("artifact-limit", "the `SIZE` of one account's cache, past which artifacts that are not in use are removed (default 20Gi)", func(text string) (err error) {
-		f.ArtifactLimit, err = resource.Parse(resource.Mem, text)
-		return err
-	})
+	sizeFlag(flags, &f.ArtifactLimit, "artifact-limit", "the `SIZE` of one account's cache, past which artifacts that are not in use are removed (default 20Gi)")
 	timeFlag(flags, &f.ArtifactRetention, "artifact-retention", "the `TIME` for which an artifact is kept after its last use (default 7d)")
 	flags.Func("cdi-dir", "a `FOLDER` of CDI specifications, by which containers get their GPUs (repeatable; default /etc/cdi and /var/run/cdi)", func(text string) error {
 		dir, err := filepath.Abs(text)
@@ -162,6 +156,16 @@ func addNodeFlags(flags *pflag.FlagSet) *nodeFlags {
 	addProxyFlags(flags, &f.ProxySettings)
 	f.Lend.AddFlags(flags)
 	return f
+}
+
+// sizeFlag refuses 0, which a configuration would take for its default.
+func sizeFlag(flags *pflag.FlagSet, size *int64, name, usage string) {
+	flags.Func(name, usage, func(text string) (err error) {
+		if *size, err = resource.Parse(resource.Mem, text); err == nil && *size == 0 {
+			return errors.New("it must be more than 0")
+		}
+		return err
+	})
 }
 
 func pairFlag(flags *pflag.FlagSet, name, form, usage string, set func(key, value string) error) {
@@ -187,7 +191,7 @@ func (f *nodeFlags) check() error {
 	if modes := []string{"auto", "cgroup", "none"}; !slices.Contains(modes, f.Isolation) {
 		return fmt.Errorf("--isolation: %w", suggest.Unknown("mode", f.Isolation, modes))
 	}
-	if f.MaxProcesses < 0 {
+	if f.MaxProcesses < 1 {
 		return fmt.Errorf("--max-processes is %d; it must be 1 or more", f.MaxProcesses)
 	}
 	if err := cmp.Or(agent.CheckProxy(f.Proxy), agent.CheckPlacement(f.Placement), f.ProxySettings.Check(), f.Health.Check()); err != nil {

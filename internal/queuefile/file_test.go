@@ -182,3 +182,10 @@ func TestMaxGraceIsInherited(t *testing.T) {
 		t.Errorf("got %v and %v", a, c)
 	}
 }
+
+func TestAListCanNameAnyUser(t *testing.T) {
+	q := parse(t, "queues:\n  - name: ops\n    submit: [_backup]\n").Queue("ops")
+	if !q.MaySubmit("_backup") || q.MaySubmit("ada") {
+		t.Error("the queue does not let in _backup alone")
+	}
+}

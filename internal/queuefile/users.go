@@ -13,10 +13,9 @@ import (
 // maxMembers bounds the names that all uses of groups stand for, since a small file could multiply them without end.
 const maxMembers = 1_000_000
 
-// userPattern is the manager's rule for a user's name. A name that breaks it could match nobody.
-var userPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$`)
+var userPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._@-]{0,62}$`)
 
-// IsUserName reports whether a list can have a user, or a group, of that name.
+// IsUserName reports whether a user, or a group, can have that name. The manager holds new users to it, so a list can name any.
 func IsUserName(name string) bool { return userPattern.MatchString(name) }
 
 // users is a list of users with its groups spelt out.
@@ -50,7 +49,7 @@ func (g *groups) read(v yamlfile.Value) {
 	g.byName = map[string]*group{}
 	for _, entry := range entries {
 		if !userPattern.MatchString(entry.Name) {
-			entry.Key.Errorf("the group's name %.80q must have 1 to 63 letters, digits, '.', '_', '@' or '-', and start with a letter or digit", entry.Name)
+			entry.Key.Errorf("the group's name %.80q must have 1 to 63 letters, digits, '.', '_', '@' or '-', and start with a letter, a digit or '_'", entry.Name)
 		}
 		g.byName[entry.Name] = &group{list: entry.Value}
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"fmt"
-	"regexp"
 	"time"
 
 	"connectrpc.com/connect"
@@ -11,6 +10,7 @@ import (
 	"github.com/heddle-scheduler/heddle/internal/jobspec"
 	agentv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/agent/v1"
 	recordv1 "github.com/heddle-scheduler/heddle/internal/proto/heddle/record/v1"
+	"github.com/heddle-scheduler/heddle/internal/queuefile"
 	"github.com/heddle-scheduler/heddle/internal/resource"
 	"github.com/heddle-scheduler/heddle/internal/sched"
 	"github.com/heddle-scheduler/heddle/internal/suggest"
@@ -19,12 +19,10 @@ import (
 
 const maxReason = 500
 
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._@-]{0,62}$`)
-
 // CheckName refuses what cannot be the name of a node, a user or an account.
 func CheckName(what, name string) error {
-	if !namePattern.MatchString(name) {
-		return fmt.Errorf("the %s %.80q must have 1 to 63 letters, digits, '.', '_', '@' or '-', and start with a letter or digit", what, name)
+	if !queuefile.IsUserName(name) {
+		return fmt.Errorf("the %s %.80q must have 1 to 63 letters, digits, '.', '_', '@' or '-', and start with a letter, a digit or '_'", what, name)
 	}
 	return nil
 }
