@@ -23,7 +23,7 @@ func linked(t *testing.T, program string) []string {
 }
 
 func TestItLinksNeitherSchedNorTheManager(t *testing.T) {
-	allowed := []string{"api", "client", "cmd/heddle-kube", "internal/kube", "internal/resource", "internal/suggest", "internal/telemetry", "internal/trace", "internal/version"}
+	allowed := []string{"api", "client", "cmd/heddle-kube", "internal/kube", "internal/resource", "internal/sleep", "internal/suggest", "internal/telemetry", "internal/trace", "internal/version"}
 	for _, p := range linked(t, "heddle-kube") {
 		own, isOwn := strings.CutPrefix(p, module)
 		if isOwn && !slices.ContainsFunc(allowed, func(a string) bool { return strings.HasPrefix(own+"/", a+"/") }) || strings.HasPrefix(p, "go.etcd.io/") {

@@ -121,7 +121,7 @@ func TestTheViewWorksByKeyboardAndShowsTextAsText(t *testing.T) {
 	b.open("jobs?q=1")
 	b.shows("#jobs tbody tr", "filler-0")
 
-	c.try("run", "--array", "60", "--cpu", "0.1", "--", "sh", "-c", `echo "I am $HEDDLE_RANK"; [ $HEDDLE_RANK != 57 ]`)
+	c.try("run", "--array", "0-59", "--cpu", "0.1", "--", "sh", "-c", `echo "I am $HEDDLE_RANK"; [ $HEDDLE_RANK != 57 ]`)
 	b.open("job?id=62")
 	b.shows("#log pre", "I am 57")
 }

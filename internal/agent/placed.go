@@ -24,7 +24,7 @@ func CheckPlacement(address string) error {
 	}
 	_, port, _ := net.SplitHostPort(address)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return fmt.Errorf("--placement is %q; give off, :PORT, or HOST:PORT such as 0.0.0.0:7422", address)
+		return fmt.Errorf("--placement is %q; give off, :PORT, or HOST:PORT such as 0.0.0.0:7430", address)
 	}
 	return nil
 }

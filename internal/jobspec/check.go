@@ -29,6 +29,7 @@ const (
 	MaxDependencies = 1000
 	MaxName         = 200
 	MaxLabels       = 64
+	MaxProgress     = 400 // bytes of the message in a report of progress
 	maxLabel        = 128
 	maxPath         = 4095
 	maxString       = 128<<10 - 1 // what Linux passes as one argument or variable

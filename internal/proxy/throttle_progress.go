@@ -8,20 +8,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	heddlev1 "github.com/heddle-scheduler/heddle/api/heddle/v1"
+	"github.com/heddle-scheduler/heddle/internal/jobspec"
 	"github.com/heddle-scheduler/heddle/internal/member"
 	"github.com/heddle-scheduler/heddle/internal/sleep"
 )
 
-const (
-	// progressGap is the least time between merged reports.
-	progressGap = 100 * time.Millisecond
-	// maxProgressMessage is the longest that the manager takes.
-	maxProgressMessage = 400
-)
+// progressGap is the least time between merged reports.
+const progressGap = 100 * time.Millisecond
 
 // isValidProgress reports whether the manager would take a report. Any other must go on to get its refusal.
 func isValidProgress(report *heddlev1.ReportProgressRequest) bool {
-	return report.Fraction >= 0 && report.Fraction <= 1 && len(report.Message) <= maxProgressMessage
+	return report.Fraction >= 0 && report.Fraction <= 1 && len(report.Message) <= jobspec.MaxProgress
 }
 
 // reportProgress sends a report at once if it can. Otherwise one that the manager would take replaces any that waits.

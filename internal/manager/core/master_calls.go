@@ -180,8 +180,8 @@ func (c *Core) ReportProgress(now time.Time, h Holder, request *heddlev1.ReportP
 }
 
 func checkMessage(message string) error {
-	if len(message) > maxMessage {
-		return refuse(connect.CodeInvalidArgument, "the message has %d bytes, and the limit is %d", len(message), maxMessage)
+	if len(message) > jobspec.MaxProgress {
+		return refuse(connect.CodeInvalidArgument, "the message has %d bytes, and the limit is %d", len(message), jobspec.MaxProgress)
 	}
 	return nil
 }
