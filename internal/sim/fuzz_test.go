@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -51,6 +52,38 @@ func FuzzReadUsage(f *testing.F) {
 		}
 		if count == 0 || count != len(u.rows) {
 			t.Fatalf("the nodes have %d of %d rows", count, len(u.rows))
+		}
+	})
+}
+
+func FuzzPack(f *testing.F) {
+	f.Add(nodeHeader+"a,8000,1024,2,T4\nb,8000.0,1024,0,\n", taskHeader+"x,1000,1,1,500,T4| V100\ny,0,0,2,1000,\nz,1,1,0,0\n")
+	f.Add("\ufeffGPU;sn;memory_mib;cpu_milli\r\n256;\"a;b\";0;1e9\r\n", "name\tgpu_milli\tnum_gpu\tcpu_milli\tmemory_mib\nx\t1\t1\t0\t0\n")
+	f.Fuzz(func(t *testing.T, nodeText, taskText string) {
+		nodes, nodesErr := readNodes(strings.NewReader(nodeText))
+		tasks, tasksErr := readTasks(strings.NewReader(taskText))
+		if err := cmp.Or(nodesErr, tasksErr); err != nil {
+			if !strings.Contains(err.Error(), "line") && !strings.Contains(err.Error(), "no rows") {
+				t.Fatalf("the error names no line: %v", err)
+			}
+			return
+		}
+		placed, err := pack(t.Context(), *nodes, *tasks)
+		if err != nil {
+			t.Fatal(err)
+		}
+		free := map[string]resource.Vector{}
+		for _, n := range *nodes {
+			free[n.name] = n.capacity
+		}
+		for i, a := range placed {
+			if a == nil {
+				continue
+			}
+			left := free[a.Node.Name].Sub((*tasks)[i].size)
+			if free[a.Node.Name] = left; min(left.CPU, left.Mem, left.GPU) < 0 {
+				t.Fatalf("%+v leaves %v on %s", (*tasks)[i], left, a.Node.Name)
+			}
 		}
 	})
 }

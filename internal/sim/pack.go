@@ -73,6 +73,9 @@ func (f *packFlags) run(cmd *cobra.Command) error {
 	for _, n := range *nodes {
 		capacity = capacity.Add(n.capacity)
 	}
+	if count, first := withoutModel(*nodes, tasks); count > 0 {
+		cmd.PrintErrf("heddle: tasks that allow only models which no node in %s has: %d, such as %.80q with %.80q\n", f.nodes, count, first.name, first.models)
+	}
 	if f.demand > 0 {
 		if tasks, err = draw(tasks, int64(f.demand*float64(capacity.GPU)), f.seed); err != nil {
 			return fmt.Errorf("--demand: %w", err)
@@ -86,6 +89,22 @@ func (f *packFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	return printSummary(cmd, summarizePacking(len(*nodes), capacity, tasks, placed), f.json)
+}
+
+// withoutModel counts the tasks that no node can hold whatever its size, which mostly means a misspelt model or column.
+func withoutModel(nodes []packNode, tasks []packTask) (count int, first packTask) {
+	present := map[string]bool{}
+	for _, n := range nodes {
+		present[n.model] = true
+	}
+	for _, t := range tasks {
+		if t.models != "" && !slices.ContainsFunc(strings.Split(t.models, "|"), func(model string) bool { return present[model] }) {
+			if count++; count == 1 {
+				first = t
+			}
+		}
+	}
+	return count, first
 }
 
 // draw returns the tasks in a random order, and then copies of random ones, up to the first with which they ask for that much GPU.

@@ -49,6 +49,22 @@ func TestPackingHeedsModelsAndPassesOverOnlyWhatCannotFit(t *testing.T) {
 }
 
 // The tightest device would be the one with 0.5 free, which that would leave too small for the common size.
+func TestAnOptionalColumnIsFoundHoweverItsWordsAreJoined(t *testing.T) {
+	for _, column := range []string{"gpu-spec", "GPU Spec"} {
+		_, placed, err := runPack(t, nodeHeader+"a,8000,1024,2,V100\n", strings.Replace(taskHeader, "gpu_spec", column, 1)+"x,1,1,1,1000,A100\n")
+		if err != nil || placed != "name,node,gpus\nx,,\n" {
+			t.Errorf("with %q: %q, %v", column, placed, err)
+		}
+	}
+}
+
+func TestTasksThatAllowNoModelOfTheNodesAreCounted(t *testing.T) {
+	tasks := []packTask{{name: "any"}, {name: "one", models: "A100|T4"}, {name: "misspelt", models: "t4"}, {name: "absent", models: "A100"}}
+	if count, first := withoutModel([]packNode{{model: "T4"}, {}}, tasks); count != 2 || first.name != "misspelt" {
+		t.Errorf("got %d, and first %+v", count, first)
+	}
+}
+
 func TestAFractionGoesWhereItLeavesRoomForTheCommonSizes(t *testing.T) {
 	tasks := taskHeader + "first,1,1,1,500,\nsecond,1,1,1,400,B\n" + strings.Repeat("common,1,1,1,500,none\n", 20) + "odd,1,1,1,100,\n"
 	_, placed, err := runPack(t, nodeHeader+"a,8000,1024,1,A\nb,8000,1024,1,B\n", strings.Replace(tasks, "500,\n", "500,A\n", 1))

@@ -66,9 +66,12 @@ func readTable(r io.Reader, names []string, optional int, add func(line int, cel
 	}
 }
 
+// underscores lets a header have "gpu-spec" or "GPU spec" for gpu_spec, which would otherwise be passed over as another column.
+var underscores = strings.NewReplacer("-", "_", " ", "_")
+
 func findColumns(header, names []string, optional int) (columns []int, err error) {
 	for i, name := range names {
-		named := func(cell string) bool { return strings.EqualFold(cell, name) }
+		named := func(cell string) bool { return strings.EqualFold(underscores.Replace(cell), name) }
 		at := slices.IndexFunc(header, named)
 		switch {
 		case at < 0 && i < len(names)-optional:
