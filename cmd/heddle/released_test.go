@@ -110,8 +110,36 @@ func TestReleasedJSONKeysAreKept(t *testing.T) {
 		}
 	}
 	c.release()
-	c.heddle("wait", id)
+	outputs["wait"] = c.heddle("wait", id, "--json")
+	keepKeys(t, "json.txt", outputs)
+}
 
+// No job here has a node to run on, so what is printed does not depend on the moment.
+func TestReleasedJSONKeysOfChangesAreKept(t *testing.T) {
+	t.Parallel()
+	c, other := newCluster(t), newCluster(t, "--cluster", "other")
+	c.agent("n1", "--cpu", "1")
+	c.write("card.yaml", other.heddle("peers", "card"))
+	c.write("queues.yaml", "queues: [{name: default}]")
+	outputs := map[string]string{}
+	for _, step := range []string{
+		"submit: --wait-for-nodes --cpu 64 -- true", "hold: 1", "update: 1 --priority 1", "release: 1", "cancel: 1", "rerun: 1",
+		"submit: --wait-for-nodes --cpu 64 --kind service -- true", "scale: 3 2", "rollout: 3 --env V=2",
+		"nodes drain: n1", "nodes resume: n1", "nodes token:", "queues apply: queues.yaml",
+		"users add: ada", "users set: ada --admin", "users renew: ada",
+		"shims add: kube", "shims:", "shims renew: kube", "shims remove: kube",
+		"routers add: front", "routers:", "routers renew: front", "routers remove: front",
+		"peers card:", "peers add: card.yaml", "peers map: other ada", "peers:", "peers unmap: other ada", "peers remove: other", "users revoke: ada",
+		"bench cluster: --nodes 2 --jobs 2 --tasks 2 --time 1ms", "bench barrier: --parties 2",
+	} {
+		name, args, _ := strings.Cut(step, ":")
+		outputs[name] = c.heddle(strings.Fields(name + " --json" + args)...)
+	}
+	keepKeys(t, "json-changes.txt", outputs)
+}
+
+// keepKeys holds what each command has printed against a file in compat.
+func keepKeys(t *testing.T, file string, outputs map[string]string) {
 	var present []string
 	for name, output := range outputs {
 		var value any
@@ -122,7 +150,7 @@ func TestReleasedJSONKeysAreKept(t *testing.T) {
 			present = append(present, name+": "+line)
 		}
 	}
-	baseline.Keep(t, compatFolder+"json.txt", present)
+	baseline.Keep(t, compatFolder+file, present)
 }
 
 func TestReleasedTaskVariablesAreKept(t *testing.T) {
