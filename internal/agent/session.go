@@ -29,6 +29,7 @@ const (
 
 var (
 	errSilent    = errors.New("the manager is silent")
+	errClosed    = errors.New("the manager closed the connection")
 	errReconcile = errors.New("a keeper missed orders, which a new session brings again")
 )
 
@@ -134,7 +135,9 @@ func (s *session) receive(follower *member.Follower, backlog chan<- *agentv1.Ses
 	defer silence.Stop()
 	for {
 		message, err := s.stream.Receive()
-		if err != nil {
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			return errClosed
+		} else if err != nil {
 			return err
 		}
 		// Waiting for the disk is not the manager's silence.

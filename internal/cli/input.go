@@ -93,10 +93,10 @@ func (f *feeder) feed(ctx context.Context, attempt int32) {
 
 // feedFailure passes over the two codes which mean that the attempt or the guest is over, since its end will tell that.
 func feedFailure(ctx context.Context, err error) error {
-	if code := connect.CodeOf(err); err == nil || ctx.Err() != nil || code == connect.CodeFailedPrecondition || code == connect.CodeNotFound {
-		return nil
+	if code := connect.CodeOf(err); err != nil && ctx.Err() == nil && code != connect.CodeFailedPrecondition && code != connect.CodeNotFound {
+		return fmt.Errorf("passing on standard input: %w", err)
 	}
-	return fmt.Errorf("passing on standard input: %w", err)
+	return nil
 }
 
 func (f *feeder) stop() {

@@ -92,8 +92,8 @@ func TestATaskResizesAGuestsTerminalWithoutNamingItsJob(t *testing.T) {
 func TestAFullStoreRefusesAGuestAndSaysSo(t *testing.T) {
 	w := newWorld(t, cores(1))
 	id, ranks := w.start(specOf(1, nil))
-	w.activeBytes += w.Core.config.maxActiveBytes()
+	w.activeBytes += w.config.maxActiveBytes()
 	_, err := w.exec(ranks[0].holder(), id, "g", &heddlev1.Host{})
-	w.activeBytes -= w.Core.config.maxActiveBytes()
+	w.activeBytes -= w.config.maxActiveBytes()
 	w.refused(err, connect.CodeResourceExhausted, "the records of unfinished jobs are at their limit; wait")
 }

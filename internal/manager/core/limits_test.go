@@ -267,6 +267,20 @@ func TestTheLastOfALargeLimit(t *testing.T) {
 			}
 			return func(name string) error { return errOf(w.trySubmit(specOf(1, nil), name)) }
 		}},
+		{"a shim's objects", "limit of 512Mi", func(w *world) adder {
+			s := w.addFakeShim("a", 1)
+			state, _ := w.shims.byName.Get("a")
+			state.session.bytes = 512 << 20
+			return func(name string) error { return s.refusal(nodeChange(&heddlev1.ShimNode{Name: name})) }
+		}},
+		{"a shim's replay", "limit of 512Mi", func(w *world) adder {
+			s := w.addFakeShim("a", 1)
+			w.ok(s.greet())
+			request := &heddlev1.ScheduleRequest{Changes: []*heddlev1.ShimChange{appChange("default")}}
+			state, _ := w.shims.byName.Get("a")
+			state.session.bytes = 512<<20 - proto.Size(request) - objectBytes
+			return func(string) error { return w.HearShim(w.now, s.name, s.session, request) }
+		}},
 		{"the records of unfinished jobs", "the limit is 3Gi", func(w *world) adder {
 			w.submit(specOf(1, nil))
 			w.activeBytes = 3<<30 - w.activeBytes
