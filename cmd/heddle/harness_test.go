@@ -41,6 +41,10 @@ func TestMain(m *testing.M) {
 	program = filepath.Join(dir, "heddle")
 	check(os.Chmod(dir, 0o755))
 	check(os.WriteFile(program, must(os.ReadFile(self)), 0o755))
+	// A task's own heddle is last on its PATH, where one that is installed here would hide it.
+	if _, err := exec.LookPath("heddle"); err == nil {
+		check(os.Setenv("PATH", dir+":"+os.Getenv("PATH")))
+	}
 	code := m.Run()
 	check(os.RemoveAll(dir))
 	os.Exit(code)
