@@ -3,8 +3,10 @@
 # Each figure is a ratio of medians from turns taken in one sitting.
 #
 # Usage: bench/node.sh [HEDDLE]    (builds heddle if none is given; cgroups need the right to write them)
+# With PEER='srun true', that command takes turns with `heddle run -- true` too.
 source "$(dirname "$0")/daemons.sh"
 tasks=2000 rounds=${ROUNDS:-5} runs=100 idle_seconds=${IDLE_SECONDS:-30}
+read -ra peer <<< "${PEER:-}"
 
 ready() { "$heddle" nodes | grep -qw ready; }
 start() {
@@ -34,10 +36,12 @@ speed() {
   for ((i = 0; i < runs; i++)); do
     timed version "$heddle" version
     timed run "$heddle" run -- true < /dev/null
+    ((${#peer[@]} == 0)) || timed peer "${peer[@]}" < /dev/null
   done
   awk -v n=$tasks -v x="$(median xargs)" -v a="$(median array)" -v v="$(median version)" -v r="$(median run)" 'BEGIN {
     printf "  array of %d: %.0f tasks/s; xargs: %.0f; ratio %.0f%%\n", n, n * 1e6 / a, n * 1e6 / x, 100 * x / a
     printf "  heddle run -- true: %.1f ms; heddle version: %.1f ms; ratio %.2f\n", r / 1e3, v / 1e3, r / v }'
+  ((${#peer[@]} == 0)) || awk -v name="$PEER" -v p="$(median peer)" -v r="$(median run)" 'BEGIN { printf "  %s: %.1f ms; ratio %.2f\n", name, p / 1e3, r / p }'
 }
 
 idle() {
