@@ -47,12 +47,16 @@ func (h *heap[T]) first() T { return h.cells[0].item }
 // set adds an item, whose slot is at, or gives it a new rank.
 func (h *heap[T]) set(item T, at *slot, r rank) {
 	if *at == 0 {
-		h.cells = append(h.cells, cell[T]{})
+		h.cells = append(h.cells, cell[T]{r, at, item})
 		*at = slot(len(h.cells))
-	} else if h.cells[*at-1].rank == r {
+	} else if c := &h.cells[*at-1]; c.rank == r {
 		return
+	} else {
+		c.rank = r
 	}
-	h.settle(int(*at)-1, cell[T]{r, at, item})
+	if len(h.cells) > 1 {
+		h.settle(int(*at)-1, cell[T]{r, at, item})
+	}
 }
 
 // remove takes out the item whose slot is at, if it is there.

@@ -52,8 +52,14 @@ func (o *offer) compare(p *offer) int {
 		return cmp.Compare(a.CPU, b.CPU)
 	case a.Mem != b.Mem:
 		return cmp.Compare(a.Mem, b.Mem)
+	case *a != *b:
+		return a.Compare(*b)
+	case o.until != p.until:
+		return cmp.Compare(o.until, p.until)
+	case o.devices != p.devices:
+		return cmp.Compare(o.devices, p.devices)
 	}
-	return cmp.Or(o.free.Compare(p.free), cmp.Compare(o.until, p.until), cmp.Compare(o.devices, p.devices), cmp.Compare(o.fraction, p.fraction))
+	return cmp.Compare(o.fraction, p.fraction)
 }
 
 // index holds items by offer. Items with equal offers share a state, which a
@@ -84,7 +90,7 @@ type entry[T any] struct {
 
 // put adds e, or moves it.
 func (x *index[T]) put(e *entry[T], o *offer) {
-	if e.state != nil && e.state.offer == *o {
+	if e.state != nil && e.state.free == o.free && e.state.bounds == o.bounds {
 		return
 	}
 	x.remove(e)
@@ -134,7 +140,7 @@ func (x *index[T]) newState(o *offer) *state[T] {
 	// A multiplicative hash of a counter balances as well as chance, and repeats exactly.
 	x.made++
 	heat := x.made * 0x9e3779b97f4a7c15
-	*s = state[T]{offer: *o, most: o.bounds, heat: (heat ^ heat>>31) * 0xbf58476d1ce4e5b9}
+	s.left, s.right, s.offer, s.most, s.heat = nil, nil, *o, o.bounds, (heat^heat>>31)*0xbf58476d1ce4e5b9
 	return s
 }
 

@@ -56,8 +56,7 @@ const (
 	// assumedRun stands in for the mean run time until something has ended.
 	assumedRun = time.Hour
 	// turnDecay makes a member's part of the placements that of about the last eight.
-	turnDecay    = 7.0 / 8
-	logTurnDecay = -0.13353139262452263
+	turnDecay = 7.0 / 8
 )
 
 func (m *mean) add(value float64) {
@@ -194,15 +193,19 @@ func (m *member) noteTurn(now int64) {
 }
 
 func (m *member) recentTurns() float64 {
-	switch since := m.leaf.served - m.turnsAt; since {
-	case 0:
-		return m.turns
-	case 1:
-		return m.turns * turnDecay
-	default:
-		return m.turns * math.Exp(float64(since)*logTurnDecay)
+	if since := m.leaf.served - m.turnsAt; since < uint64(len(turnDecays)) {
+		return m.turns * turnDecays[since]
 	}
+	return 0
 }
+
+// turnDecays has the powers of turnDecay, up to where nothing that matters is left.
+var turnDecays = func() (powers [256]float64) {
+	for i := range powers {
+		powers[i] = math.Pow(turnDecay, float64(i))
+	}
+	return powers
+}()
 
 // predict guesses how long an ask's allocations will be held: as long as its user's last two, within its limit.
 func (s *Scheduler) predict(a *Ask) float64 {

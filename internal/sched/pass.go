@@ -35,30 +35,29 @@ type pass struct {
 }
 
 // Next makes the next decision, if there is one to make.
-func (s *Scheduler) Next(now time.Time) (Decision, bool) {
+func (s *Scheduler) Next(now time.Time) (d Decision, ok bool) {
 	s.setTime(now)
 	if s.resized {
 		s.resize()
 	}
 	for {
-		var d Decision
 		switch {
 		case len(s.ripe) > 0:
 			d = s.deliver()
 		case s.rethink:
 			s.beginPass()
 		case s.leading:
-			d = s.lead()
+			s.lead(&d)
 		case s.first(backfillOrder) != nil:
-			d = s.fill(s.first(backfillOrder), queued)
+			s.fill(s.first(backfillOrder), &d, queued)
 		case s.preemptionDue():
 			d = s.preempt()
 		case len(s.worthy)+len(s.relieved) > 0:
 			d = s.promote()
 		case s.first(spareOrder) != nil:
-			d = s.fill(s.first(spareOrder), dormant)
+			s.fill(s.first(spareOrder), &d, dormant)
 		default:
-			return d, false
+			return Decision{}, false
 		}
 		if len(d.Allocations)+len(d.Victims)+len(d.Promoted) > 0 {
 			return d, true
@@ -79,40 +78,44 @@ func (s *Scheduler) beginPass() {
 }
 
 // lead serves the next line in the main order.
-func (s *Scheduler) lead() Decision {
+func (s *Scheduler) lead(d *Decision) {
 	l := s.nextLeader()
 	if l == nil {
 		s.endLeading()
-		return Decision{}
+		return
 	}
 	if s.standsAside(l) {
-		return Decision{}
+		return
 	}
 	if acc := s.limitedBy(l); acc != nil {
 		s.park(l, acc)
-		return Decision{}
+		return
 	}
 	if r := l.reservation; r != nil && r == s.reservations[s.confirmed] && s.stillGood(r) {
 		s.confirm(r)
-		return Decision{}
+		return
 	}
 	if p := l.shape.pool; p.open > 0 && p.reserved == p.open && s.confirmed == len(s.reservations) {
 		s.passOver(l)
-		return Decision{}
+		return
 	}
 	if l.reservation == nil && s.stillBlocked(l.shape) {
 		s.passBlocked(l)
-		return Decision{}
+		return
 	}
 	if l.reservation == nil {
-		if d, missing := s.place(l); missing == 0 || s.confirmed == len(s.reservations) {
-			return s.placedOrReserve(l, d, missing, nil)
+		if missing := s.place(l, d); missing == 0 {
+			return
+		} else if s.confirmed == len(s.reservations) {
+			s.wait(l, missing, nil)
+			return
 		}
 	}
 	previous := l.reservation
 	s.liftUnconfirmed()
-	d, missing := s.place(l)
-	return s.placedOrReserve(l, d, missing, previous)
+	if missing := s.place(l, d); missing != 0 {
+		s.wait(l, missing, previous)
+	}
 }
 
 // nextLeader returns a firm line that this pass has not seen, or else the first in the main order.
@@ -123,10 +126,8 @@ func (s *Scheduler) nextLeader() *line {
 	return s.first(mainOrder)
 }
 
-func (s *Scheduler) placedOrReserve(l *line, d Decision, missing int, previous *reservation) Decision {
-	if missing == 0 {
-		return d
-	}
+// wait gives a line that does not fit a reservation, or else sets it aside.
+func (s *Scheduler) wait(l *line, missing int, previous *reservation) {
 	l.shape.putToSleep(missing)
 	switch r := s.reserve(l, missing, previous); {
 	case r != nil:
@@ -142,7 +143,6 @@ func (s *Scheduler) placedOrReserve(l *line, d Decision, missing int, previous *
 		s.hopeless = append(s.hopeless, l)
 		s.nextInTurn(l.member.leaf)
 	}
-	return Decision{}
 }
 
 // confirm counts a reservation as this pass's. Each user gets one, and under Easy or FIFO each queue.
@@ -190,23 +190,22 @@ func (s *Scheduler) endLeading() {
 }
 
 // fill serves a line from the room that is left, or puts it into the other state.
-func (s *Scheduler) fill(l *line, otherwise lineState) Decision {
+func (s *Scheduler) fill(l *line, d *Decision, otherwise lineState) {
 	if s.standsAside(l) {
-		return Decision{}
+		return
 	}
 	if acc := s.limitedBy(l); acc != nil {
 		s.park(l, acc)
-		return Decision{}
+		return
 	}
 	if !l.shape.asleep() {
-		d, missing := s.place(l)
+		missing := s.place(l, d)
 		if missing == 0 {
-			return d
+			return
 		}
 		l.shape.putToSleep(missing)
 	}
 	s.setState(l, otherwise)
-	return Decision{}
 }
 
 // reviveHopeless follows the opening of a node.

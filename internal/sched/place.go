@@ -17,13 +17,15 @@ type Decision struct {
 	Promoted []*Allocation
 }
 
-// place makes a decision for a line's first ask, or returns how many more of its units must fit first.
-func (s *Scheduler) place(l *line) (d Decision, missing int) {
+// place fills in d for a line's first ask, or returns how many more of its units must fit first.
+// Handing a Decision back through each caller would take a tenth of a placement's time.
+func (s *Scheduler) place(l *line, d *Decision) (missing int) {
 	sh := l.shape
 	// At idle priority a task does best where there is the most to spare.
 	q := query{shape: sh, end: sh.endFrom(s.now), loosest: l.member.leaf.Spread || sh.key.view == lentView && sh.single()}
-	d.Ask, s.placed = l.asks.first(), s.placed[:0]
-	if mix := &d.Ask.App.owner.mix; mix.total > 0 && sh.single() && !q.loosest {
+	ask := l.asks.first()
+	s.placed = s.placed[:0]
+	if mix := &ask.App.owner.mix; mix.total > 0 && sh.single() && !q.loosest {
 		q.mix = mix
 	}
 	v := sh.key.view
@@ -31,36 +33,39 @@ func (s *Scheduler) place(l *line) (d Decision, missing int) {
 		v = clearView // Evicting is the last resort.
 	}
 	// The common case, without a plan.
-	n := q.preferred(d.Ask)
+	n := q.preferred(ask)
 	if n == nil && sh.single() && v == sh.key.view {
 		if n = q.findNode(&sh.pool.whole); n == nil {
-			return d, 1
+			return 1
 		} else if s.tidier(&q, n) {
 			n = nil
 		}
 	}
 	if n != nil {
-		return s.grantOn(l, d, &q, n), 0
+		s.grantOn(l, d, &q, n)
+		return 0
 	}
 	bins, missing := s.choose(q, v)
 	if bins == nil && v != sh.key.view {
 		if bins, missing = s.choose(q, sh.key.view); bins != nil {
-			return s.displace(l, bins)
+			return s.displace(l, d, bins)
 		}
 	}
-	if bins == nil {
-		return d, missing
+	switch {
+	case bins == nil:
+		return missing
+	case sh.single():
+		s.grantOn(l, d, &q, bins[0].node)
+	default:
+		s.placed = s.carveAll(s.placed, ask, sh, bins)
+		s.grant(l, d)
 	}
-	if sh.single() {
-		return s.grantOn(l, d, &q, bins[0].node), 0
-	}
-	s.placed = s.carveAll(s.placed, d.Ask, sh, bins)
-	return s.grant(l, d), 0
+	return 0
 }
 
-func (s *Scheduler) grantOn(l *line, d Decision, q *query, n *Node) Decision {
-	s.placed = append(s.placed, s.newAllocation(d.Ask, 0, n, q.devicesOn(n)))
-	return s.grant(l, d)
+func (s *Scheduler) grantOn(l *line, d *Decision, q *query, n *Node) {
+	s.placed = append(s.placed, s.newAllocation(l.asks.first(), 0, n, q.devicesOn(n)))
+	s.grant(l, d)
 }
 
 // carveAll appends the allocations for a plan on free room.
@@ -153,13 +158,12 @@ func (s *Scheduler) carve(to []*Allocation, ask *Ask, n *Node, r *room, u unit) 
 }
 
 // grant holds the allocations in s.placed, and hands them to a line's first ask.
-func (s *Scheduler) grant(l *line, d Decision) Decision {
+func (s *Scheduler) grant(l *line, d *Decision) {
 	s.holdAll(s.placed)
-	d.Allocations = s.placed
+	d.Ask, d.Allocations = l.asks.first(), s.placed
 	d.Ask.wanted--
 	s.served(l)
 	s.watchForStarving(d.Ask, d.Allocations[0])
-	return d
 }
 
 func (s *Scheduler) holdAll(allocations []*Allocation) {

@@ -198,7 +198,11 @@ func (st *seat) update() {
 	if st.entry.state == nil {
 		d.pool.open++
 	}
-	r := n.roomUntil(v, forever)
+	// Most nodes offer their room as it is, and a copy of what was just written is slow.
+	r := &n.room
+	if v != firmView || n.reservation != nil {
+		r = new(n.roomUntil(v, forever))
+	}
 	o := r.offer(forever)
 	d.index.put(&st.entry, &o)
 	if n.reservation == nil || v == emptyView {
@@ -208,7 +212,7 @@ func (st *seat) update() {
 			st.gap = &entry[*seat]{item: st}
 			d.pool.reserved++
 		}
-		r = n.roomUntil(v, 0)
+		*r = n.roomUntil(v, 0)
 		o = r.offer(n.reservation.start)
 		d.index.put(st.gap, &o)
 	}

@@ -159,18 +159,19 @@ func (q *queue) guarantees(l *line) (some bool) {
 }
 
 // displace claims a place for a line's first ask that only allocations which yield are in the way of.
-func (s *Scheduler) displace(l *line, bins []bin) (Decision, int) {
+func (s *Scheduler) displace(l *line, d *Decision, bins []bin) (missing int) {
 	p := s.newPlan(l)
 	for i := range bins {
 		if b := &bins[i]; b.used {
 			o := p.option(b.node, b.contents(l.shape.units))
 			if o == nil {
-				return Decision{}, 1
+				return 1
 			}
 			p.apply(o)
 		}
 	}
-	return s.claim(l, p), 0
+	*d = s.claim(l, p)
+	return 0
 }
 
 // planPreemption returns the cheapest way that it finds to start a line's first ask, or nil. It changes nothing.
